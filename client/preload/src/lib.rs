@@ -1,0 +1,1 @@
+//! Stands in for the kernel's RDMA interface under stock rdma-core.

@@ -1,0 +1,1 @@
+//! Safe Rust for SoftIB: verbs, management datagrams and connections.

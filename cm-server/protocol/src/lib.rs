@@ -1,0 +1,1 @@
+//! What the CM server and its clients say to one another.

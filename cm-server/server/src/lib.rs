@@ -1,0 +1,1 @@
+//! The CM server: connection management.

@@ -1,0 +1,1 @@
+//! What the HCA server and its clients say to one another.

@@ -1,0 +1,1 @@
+//! The HCA server: adapters, transports and the data path.

@@ -1,0 +1,1 @@
+//! The subnet's nodes, ports, links and forwarding tables.

@@ -1,0 +1,1 @@
+//! The InfiniBand transport as a state machine without I/O.

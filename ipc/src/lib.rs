@@ -1,0 +1,1 @@
+//! Channels, capabilities and state that outlives a process.

@@ -1,0 +1,1 @@
+//! What the MAD server and its clients say to one another.

@@ -1,0 +1,1 @@
+//! The MAD server: management datagrams and the nodes' agents.

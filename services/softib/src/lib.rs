@@ -1,0 +1,1 @@
+//! InfiniBand, and the fabric under it, in user space.

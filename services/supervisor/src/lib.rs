@@ -1,0 +1,1 @@
+//! Starts the servers, keeps their state alive and restarts them.

@@ -1,0 +1,5 @@
+//! InfiniBand packet and management datagram formats: pure, without I/O.
+
+mod names;
+
+pub use names::*;
