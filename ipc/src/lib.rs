@@ -1,1 +1,4 @@
 //! Channels, capabilities and state that outlives a process.
+
+pub mod memory;
+pub mod store;

@@ -1,0 +1,93 @@
+//! Stored elements that are found by index.
+
+use std::marker::PhantomData;
+
+use zerocopy::IntoBytes;
+
+use super::{Field, Step, Value, in_bounds};
+use crate::memory::{Plain, SharedMemory};
+
+/// A fixed number of `T`, at first all zero. As with a slice, an index past the end panics.
+#[derive(Clone, Debug)]
+pub struct Array<T> {
+    memory: SharedMemory,
+    count: u32,
+    stored: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Plain> Array<T> {
+    pub(super) fn new(memory: SharedMemory, count: u32) -> Self {
+        Self { memory, count, stored: PhantomData }
+    }
+
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    #[inline]
+    pub fn get(&self, index: u32) -> T {
+        self.get_field(index, Field::WHOLE)
+    }
+
+    #[inline]
+    pub fn set(&self, step: &Step<'_>, index: u32, value: &T) {
+        self.set_field(step, index, Field::WHOLE, value);
+    }
+
+    /// Changes a copy of the element and writes it back whole.
+    #[inline]
+    pub fn update<R>(&self, step: &Step<'_>, index: u32, change: impl FnOnce(&mut T) -> R) -> R {
+        self.update_field(step, index, Field::WHOLE, change)
+    }
+
+    #[inline]
+    pub fn get_field<F: Plain>(&self, index: u32, field: Field<T, F>) -> F {
+        in_bounds(self.memory.read(Self::offset(index, field)))
+    }
+
+    #[inline]
+    pub fn set_field<F: Plain>(&self, step: &Step<'_>, index: u32, field: Field<T, F>, value: &F) {
+        step.write(&self.memory, Self::offset(index, field), value.as_bytes());
+    }
+
+    #[inline]
+    pub fn update_field<F: Plain, R>(
+        &self,
+        step: &Step<'_>,
+        index: u32,
+        field: Field<T, F>,
+        change: impl FnOnce(&mut F) -> R,
+    ) -> R {
+        let mut value = self.get_field(index, field);
+        let result = change(&mut value);
+        self.set_field(step, index, field, &value);
+        result
+    }
+
+    /// Fills `values` from the elements that start at `first`.
+    #[inline]
+    pub fn get_many(&self, first: u32, values: &mut [T]) {
+        in_bounds(self.memory.read_bytes(Self::offset(first, Field::WHOLE), values.as_mut_bytes()));
+    }
+
+    /// Overwrites the elements that start at `first`.
+    #[inline]
+    pub fn set_many(&self, step: &Step<'_>, first: u32, values: &[T]) {
+        step.write(&self.memory, Self::offset(first, Field::WHOLE), values.as_bytes());
+    }
+
+    /// The place of one field of one element.
+    pub fn value<F: Plain>(&self, index: u32, field: Field<T, F>) -> Value<F> {
+        Value::new(in_bounds(self.memory.range(Self::offset(index, field), size_of::<F>())))
+    }
+
+    #[inline]
+    fn offset<F>(index: u32, field: Field<T, F>) -> usize {
+        index as usize * size_of::<T>() + field.offset
+    }
+}
