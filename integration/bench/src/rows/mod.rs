@@ -1,0 +1,22 @@
+//! The rows, one topic a file. To add a topic, write its `rows` and list it in [`all`].
+
+mod bandwidth;
+mod crowding;
+mod footprint;
+mod latency;
+mod machine;
+
+use crate::plot::Plot;
+use crate::row::Row;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+pub fn all() -> Vec<Row> {
+    let topics = [latency::rows, bandwidth::rows, crowding::rows, footprint::rows, machine::rows];
+    topics.into_iter().flat_map(|rows| rows()).collect()
+}
+
+pub fn plots() -> Vec<Plot> {
+    vec![latency::plot(), bandwidth::plot()]
+}

@@ -1,0 +1,163 @@
+//! Debian's perftest, unchanged, on SoftIB.
+
+use anyhow::{Result, ensure};
+
+use super::{bandwidth_iterations, numeric_lines};
+use crate::bench::Bench;
+use crate::row::{Experiment, Figure, Unit, size_name};
+
+const FIRST_PORT: usize = 18515;
+const LATENCY_ITERATIONS: usize = 20_000;
+
+// Columns of perftest's tables.
+const TYPICAL_MICROSECONDS: usize = 4;
+const P99_MICROSECONDS: usize = 7;
+const AVERAGE_MEBIBYTES_PER_SECOND: usize = 3;
+const MILLION_MESSAGES_PER_SECOND: usize = 4;
+
+/// One way to run one of perftest's programs, from `host2` to `host1`.
+#[derive(Clone)]
+pub struct Perftest {
+    program: &'static str,
+    size: usize,
+    options: &'static str,
+    pairs: usize,
+    one_cpu: bool,
+    switches: usize,
+}
+
+impl Perftest {
+    pub fn new(program: &'static str, size: usize) -> Self {
+        Self { program, size, options: "", pairs: 1, one_cpu: false, switches: 1 }
+    }
+
+    pub fn options(self, options: &'static str) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Runs several servers and clients at once.
+    pub fn pairs(self, pairs: usize) -> Self {
+        Self { pairs, ..self }
+    }
+
+    /// Pins both ends to the same CPU.
+    pub fn on_one_cpu(self) -> Self {
+        Self { one_cpu: true, ..self }
+    }
+
+    /// Puts a chain of switches between the hosts.
+    pub fn across(self, switches: usize) -> Self {
+        Self { switches, ..self }
+    }
+
+    pub fn median(&self) -> Figure {
+        self.latency().figure("median", Unit::Seconds)
+    }
+
+    pub fn p99(&self) -> Figure {
+        self.latency().figure("p99", Unit::Seconds)
+    }
+
+    /// Of all pairs together.
+    pub fn bandwidth(&self) -> Figure {
+        self.throughput().figure("bandwidth", Unit::BytesPerSecond)
+    }
+
+    /// Of all pairs together.
+    pub fn message_rate(&self) -> Figure {
+        self.throughput().figure("rate", Unit::PerSecond)
+    }
+
+    /// The slowest pair's rate, as a part of the mean.
+    pub fn fairness(&self) -> Figure {
+        self.throughput().figure("slowest share", Unit::Fraction)
+    }
+
+    /// With several pairs, the worst pair's figures.
+    fn latency(&self) -> Experiment {
+        let test = self.clone();
+        Experiment::new(self.name(), move |bench| {
+            // Ends that spin on one CPU wait for each other's time slices.
+            let crowded = test.one_cpu || test.pairs * 2 > bench.cpu_count();
+            let iterations =
+                if crowded { 100 } else { LATENCY_ITERATIONS.min((1 << 30) / test.size) };
+            let lines = test.run(bench, &format!("-n {}", bench.count(iterations)), 9)?;
+            let worst =
+                |column| lines.iter().map(|line: &Vec<f64>| line[column]).fold(0.0, f64::max);
+            Ok(vec![
+                ("median", worst(TYPICAL_MICROSECONDS) * 1e-6),
+                ("p99", worst(P99_MICROSECONDS) * 1e-6),
+            ])
+        })
+    }
+
+    fn throughput(&self) -> Experiment {
+        let test = self.clone();
+        Experiment::new(self.name(), move |bench| {
+            // Rates add up only if they are taken over the same span of time.
+            let length = if test.pairs > 1 || test.options.contains("-q") {
+                "-D 4 -f 1".to_owned()
+            } else {
+                let iterations = bench.count(bandwidth_iterations(test.size));
+                format!("-N -n {}", iterations.next_multiple_of(128))
+            };
+            let lines = test.run(bench, &length, 5)?;
+            let column = |column: usize| lines.iter().map(move |line| line[column]);
+            let mebibytes: f64 = column(AVERAGE_MEBIBYTES_PER_SECOND).sum();
+            let millions: f64 = column(MILLION_MESSAGES_PER_SECOND).sum();
+            let slowest = column(MILLION_MESSAGES_PER_SECOND).fold(f64::MAX, f64::min);
+            Ok(vec![
+                ("bandwidth", mebibytes * f64::from(1 << 20)),
+                ("rate", millions * 1e6),
+                ("slowest share", slowest * lines.len() as f64 / millions),
+            ])
+        })
+    }
+
+    fn name(&self) -> String {
+        let command = format!("{} {}", self.program, self.options);
+        let mut parts = vec![command.trim().to_owned(), size_name(self.size)];
+        parts.extend((self.pairs > 1).then(|| format!("{} pairs", self.pairs)));
+        parts.extend(self.one_cpu.then(|| "one CPU".to_owned()));
+        parts.extend((self.switches > 1).then(|| format!("{} switches", self.switches)));
+        parts.join(", ")
+    }
+
+    /// Returns each client's line of results.
+    fn run(&self, bench: &Bench, length: &str, columns: usize) -> Result<Vec<Vec<f64>>> {
+        let Self { program, size, options, .. } = self;
+        let pinned =
+            if self.one_cpu { format!("taskset -c {}", bench.cpu(0)) } else { String::new() };
+        let sized = if program.contains("atomic") { String::new() } else { format!("-s {size}") };
+        let command = format!("{pinned} {program} -F {sized} {length} {options}");
+        let (first, last) = (FIRST_PORT, FIRST_PORT + self.pairs - 1);
+        let topology = tempfile::NamedTempFile::new()?;
+        std::fs::write(&topology, chain(self.switches))?;
+        let script = format!(
+            "ports=$(seq {first} {last})
+             for port in $ports; do {command} -p $port >/dev/null & softib wait $port; done
+             for port in $ports; do softib exec host2 -- {command} -p $port host1 | cat & done
+             wait"
+        );
+        let output =
+            bench.run_script(&["--topology", &topology.path().to_string_lossy()], &script)?;
+        let lines: Vec<_> = numeric_lines(&output, columns).collect();
+        ensure!(lines.len() == self.pairs, "{program} printed {} results:\n{output}", lines.len());
+        Ok(lines)
+    }
+}
+
+/// A topology file: `host1`, then `switches` switches in a line, then `host2`.
+fn chain(switches: usize) -> String {
+    let mut text = format!(
+        "Hca 1 \"host1\"\n[1] \"switch1\"[1]\n\nHca 1 \"host2\"\n[1] \"switch{switches}\"[2]\n"
+    );
+    for at in 1..=switches {
+        let before =
+            if at == 1 { "\"host1\"[1]".into() } else { format!("\"switch{}\"[2]", at - 1) };
+        let after =
+            if at == switches { "\"host2\"[1]".into() } else { format!("\"switch{}\"[1]", at + 1) };
+        text += &format!("\nSwitch 2 \"switch{at}\"\n[1] {before}\n[2] {after}\n");
+    }
+    text
+}
