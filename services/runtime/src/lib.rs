@@ -1,1 +1,19 @@
-//! What every server shares at run time.
+//! What the supervisor, the servers and their clients share at run time: a fabric's settings, its
+//! place on the machine, its hosts' addresses and its logbook.
+
+pub mod control;
+pub mod environment;
+mod explanation;
+mod hosts;
+mod location;
+mod logbook;
+pub mod parcel;
+mod settings;
+mod startup;
+
+pub use explanation::{Explanation, Record, Severity};
+pub use hosts::{Host, Hosts, host_address, host_at};
+pub use location::{FabricError, Location};
+pub use logbook::Logbook;
+pub use settings::{DeviceLimits, LinkLayer, Quotas, Settings, SubnetManager};
+pub use startup::{Handover, Outcome, Readiness, Startup};
