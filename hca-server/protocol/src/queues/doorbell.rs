@@ -1,0 +1,76 @@
+//! How a client gets an engine to work for it.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use softib_ipc::memory::{MemoryError, SharedMemory, View};
+use softib_ipc::shared_struct;
+
+use super::hand_off::Habits;
+use super::{Board, Pending, SLOTS};
+
+shared_struct! {
+    /// A context's own, sparse memory for its doorbells, in one of its segments.
+    #[repr(align(64))]
+    pub struct DoorbellPage {
+        /// The slots of the queue pairs that want an engine's attention.
+        pub slots: Pending,
+        /// For the client alone: how far each send ring's entries are free again.
+        released: [AtomicU32; SLOTS],
+    }
+}
+
+/// One context's doorbell.
+#[derive(Debug)]
+pub struct Doorbell {
+    page: View<DoorbellPage>,
+    board: View<Board>,
+    client: u32,
+}
+
+impl Doorbell {
+    /// The size of the zeroed memory that a doorbell needs.
+    pub const BYTES: usize = size_of::<DoorbellPage>();
+
+    /// `board` and the context's number, `client`, come from the server.
+    pub fn new(
+        page: &SharedMemory,
+        board: &SharedMemory,
+        client: u32,
+    ) -> Result<Self, MemoryError> {
+        Ok(Self { page: page.owned_view(0)?, board: board.owned_view(0)?, client })
+    }
+
+    /// Has an engine look at a queue pair. The thread may give up its processor for that.
+    #[inline]
+    pub fn ring(&self, slot: u32) {
+        let was_served = self.page.slots.insert(slot);
+        Habits::with(|habits| habits.posted(&self.board, self.client, was_served));
+    }
+
+    /// Says that a poll found nothing. The thread may give up its processor.
+    #[inline]
+    pub fn idle(&self) {
+        Habits::with(|habits| habits.idle(&self.board, self.client, !self.page.slots.is_empty()));
+    }
+
+    #[inline]
+    pub(super) fn polled(&self, drained: bool, fed_by: Option<u8>) {
+        Habits::with(|habits| habits.polled(&self.board, drained, fed_by));
+    }
+
+    pub(super) fn armed(&self) {
+        Habits::with(Habits::armed);
+    }
+
+    /// Pairs with [`released`](Self::released).
+    #[inline]
+    pub(super) fn release(&self, slot: u32, position: u32) {
+        self.page.released[slot as usize % SLOTS].store(position, Release);
+    }
+
+    #[inline]
+    pub(super) fn released(&self, slot: u32) -> u32 {
+        self.page.released[slot as usize % SLOTS].load(Acquire)
+    }
+}
