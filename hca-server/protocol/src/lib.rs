@@ -1,3 +1,6 @@
 //! What the HCA server and its clients say to one another.
 
+mod control;
 pub mod queues;
+
+pub use control::*;
