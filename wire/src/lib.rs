@@ -1,5 +1,6 @@
 //! InfiniBand packet and management datagram formats: pure, without I/O.
 
+pub mod cm;
 mod layout;
 pub mod mad;
 mod names;
