@@ -1,0 +1,146 @@
+//! Calls on an open descriptor.
+
+use std::ffi::{c_int, c_uint, c_ulong, c_void};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::slice;
+
+use rustix::fs::{OFlags, fcntl_getfl};
+
+use super::{as_system_call, finish, last_errno};
+use crate::descriptors::{self, is_ours};
+use crate::device::Device;
+use crate::user_memory::UserAddress;
+use crate::{Errno, Result};
+
+intercept! {
+    fn [read](descriptor: RawFd, buffer: *mut u8, length: usize) -> isize =
+        is_ours(descriptor).then(|| read_device(descriptor, buffer, length));
+    fn [__read_chk](descriptor: RawFd, buffer: *mut u8, length: usize, room: usize) -> isize =
+        (is_ours(descriptor) && length <= room).then(|| read_device(descriptor, buffer, length));
+    fn [write](descriptor: RawFd, bytes: *const u8, length: usize) -> isize =
+        is_ours(descriptor).then(|| write_device(descriptor, bytes, length));
+    fn [ioctl](descriptor: RawFd, request: c_ulong, argument: *mut c_void) -> c_int =
+        control(descriptor, request as u32, UserAddress::of(argument));
+}
+
+wrap! {
+    fn [close](descriptor: RawFd) -> c_int = |next| {
+        closing(descriptor);
+        next(descriptor)
+    };
+    fn [close_range](first: c_uint, last: c_uint, flags: c_uint) -> c_int = |next| {
+        if flags & libc::CLOSE_RANGE_CLOEXEC == 0 {
+            closing_range(first, last);
+        }
+        next(first, last, flags)
+    };
+    fn [closefrom](first: RawFd) -> () = |next| {
+        closing_range(first.max(0) as c_uint, c_uint::MAX);
+        next(first)
+    };
+    fn [dup](original: RawFd) -> RawFd = |next| duplicated(original, next(original));
+    fn [dup2](original: RawFd, copy: RawFd) -> RawFd = |next| duplicated(original, next(original, copy));
+    fn [dup3](original: RawFd, copy: RawFd, flags: c_int) -> RawFd =
+        |next| duplicated(original, next(original, copy, flags));
+    fn [fcntl, fcntl64](descriptor: RawFd, command: c_int, argument: usize) -> c_int = |next| {
+        let result = next(descriptor, command, argument);
+        let duplicates = matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC);
+        if duplicates { duplicated(descriptor, result) } else { result }
+    };
+}
+
+pub(super) fn closing(descriptor: RawFd) {
+    if is_ours(descriptor) {
+        closing_range(descriptor as c_uint, descriptor as c_uint);
+    }
+}
+
+fn closing_range(first: c_uint, last: c_uint) {
+    if descriptors::any_open() {
+        let [first, last] = [first, last].map(|end| RawFd::try_from(end).unwrap_or(RawFd::MAX));
+        _ = as_system_call(|| {
+            descriptors::forget(first..=last);
+            Ok(())
+        });
+    }
+}
+
+fn duplicated(original: RawFd, copy: RawFd) -> RawFd {
+    if copy < 0 || !(is_ours(original) || is_ours(copy)) {
+        return copy;
+    }
+    finish(as_system_call(|| descriptors::duplicated(original, copy)).map(|()| copy))
+}
+
+fn with_device<T>(descriptor: RawFd, call: impl FnOnce(&dyn Device) -> Result<T>) -> Result<T> {
+    as_system_call(|| call(&*descriptors::get(descriptor).ok_or(Errno::BADF)?.device))
+}
+
+/// # Safety
+/// `buffer` is null or has room for `length` bytes.
+unsafe fn read_device(descriptor: RawFd, buffer: *mut u8, length: usize) -> Result<isize> {
+    if buffer.is_null() {
+        return Err(Errno::FAULT);
+    }
+    // SAFETY: the caller's promise.
+    let buffer = unsafe { slice::from_raw_parts_mut(buffer, length) };
+    blocking(descriptor, |device| device.read(buffer))
+}
+
+/// # Safety
+/// `bytes` is null or holds `length` bytes.
+unsafe fn write_device(descriptor: RawFd, bytes: *const u8, length: usize) -> Result<isize> {
+    if bytes.is_null() {
+        return Err(Errno::FAULT);
+    }
+    // A copy, because a command's response may overlap the command.
+    // SAFETY: the caller's promise.
+    blocking(descriptor, |device| {
+        device.write(&Vec::from(unsafe { slice::from_raw_parts(bytes, length) }))
+    })
+}
+
+fn control(descriptor: RawFd, request: u32, argument: UserAddress) -> Option<Result<c_int>> {
+    let of_any_file = [libc::FIONBIO, libc::FIOASYNC, libc::FIOCLEX, libc::FIONCLEX];
+    (is_ours(descriptor) && !of_any_file.contains(&request.into()))
+        .then(|| with_device(descriptor, |device| device.ioctl(request, argument)).map(|()| 0))
+}
+
+fn blocking(
+    descriptor: RawFd,
+    mut call: impl FnMut(&dyn Device) -> Result<usize>,
+) -> Result<isize> {
+    loop {
+        match with_device(descriptor, &mut call) {
+            Err(Errno::AGAIN) => wait_until_readable(descriptor)?,
+            result => return result.map(|length| length as isize),
+        }
+    }
+}
+
+/// Waits as a blocked `read` does. Peeking at a socket leaves `O_NONBLOCK`, `SA_RESTART` and
+/// cancellation to the kernel and the C library, and consumes nothing.
+fn wait_until_readable(descriptor: RawFd) -> Result<()> {
+    unsafe extern "C-unwind" {
+        fn recv(socket: RawFd, buffer: *mut u8, length: usize, flags: c_int) -> isize;
+        fn poll(watched: *mut libc::pollfd, count: libc::nfds_t, timeout: c_int) -> c_int;
+    }
+    // SAFETY: the buffer has room for the one byte.
+    match unsafe { recv(descriptor, &mut 0, 1, libc::MSG_PEEK) } {
+        1 => return Ok(()),
+        0 => return Err(Errno::IO),
+        _ if last_errno() != Errno::NOTSOCK => return Err(last_errno()),
+        _ => {}
+    }
+    // SAFETY: the program keeps a descriptor open during its own call on it.
+    if fcntl_getfl(unsafe { BorrowedFd::borrow_raw(descriptor) })?.contains(OFlags::NONBLOCK) {
+        return Err(Errno::AGAIN);
+    }
+    let mut watched = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+    // SAFETY: the array has the one entry.
+    match unsafe { poll(&mut watched, 1, -1) } {
+        -1 => Err(last_errno()),
+        _ if watched.revents & libc::POLLIN == 0 => Err(Errno::IO),
+        _ => Ok(()),
+    }
+}
