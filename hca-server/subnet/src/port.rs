@@ -1,0 +1,150 @@
+//! Ports and their addresses.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use softib_wire::{Gid, Guid, Lid, Mtu};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::layout::{get, get_index, limits, port};
+use crate::{LinkLayer, LinkRate, Node, NodeId, Subnet};
+
+/// Names one port among all those of the subnet. The numbers are dense, so they can index arrays.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+#[repr(transparent)]
+pub struct PortId(pub u32);
+
+#[derive(Clone, Copy)]
+pub struct Port<'a> {
+    pub(crate) subnet: &'a Subnet,
+    id: PortId,
+    pub(crate) row: &'a [AtomicU64],
+}
+
+impl<'a> Port<'a> {
+    #[inline]
+    pub(crate) fn new(subnet: &'a Subnet, id: PortId) -> Self {
+        Self { subnet, id, row: subnet.layout.ports.row(subnet.words(), id.0 as usize) }
+    }
+
+    #[inline]
+    pub fn id(self) -> PortId {
+        self.id
+    }
+
+    #[inline]
+    pub fn node(self) -> Node<'a> {
+        Node::new(self.subnet, NodeId(get_index(&self.row[port::NODE]).unwrap_or_default()))
+    }
+
+    #[inline]
+    pub fn number(self) -> u8 {
+        let node = self.node();
+        (self.id.0.wrapping_sub(node.first_port().0) as u8).wrapping_add(node.lowest_port_number())
+    }
+
+    /// Whether packets can begin and end here: at an adapter's port, or a switch's port 0.
+    pub fn is_end_port(self) -> bool {
+        self.end_port().id == self.id
+    }
+
+    /// The port whose addresses this one goes by: itself, or its switch's port 0.
+    #[inline]
+    pub fn end_port(self) -> Self {
+        let node = self.node();
+        if node.is_switch() { Self::new(self.subnet, node.first_port()) } else { self }
+    }
+
+    pub fn guid(self) -> Guid {
+        Guid(get(&self.row[port::GUID]))
+    }
+
+    /// The base LID; 0 until a manager gives one.
+    pub fn lid(self) -> Lid {
+        self.end_port().settings().lid
+    }
+
+    /// Whether `lid` is one of the 2^LMC that this port answers to.
+    pub fn has_lid(self, lid: Lid) -> bool {
+        let settings = self.end_port().settings();
+        let lmc = settings.lmc & 7;
+        settings.lid.is_unicast() && lid.0 >> lmc == settings.lid.0 >> lmc
+    }
+
+    /// The width and speed of the cable, or of the last one.
+    pub fn rate(self) -> LinkRate {
+        LinkRate::from_word(get(&self.row[port::RATE]))
+    }
+
+    /// The active MTU.
+    pub fn mtu(self) -> Mtu {
+        Mtu::try_from(self.settings().neighbor_mtu).unwrap_or(limits::MTU)
+    }
+
+    /// The bits of `PortInfo:CapabilityMask` that the host's software has turned on.
+    pub fn software_capabilities(self) -> u32 {
+        get(&self.row[port::CAPABILITIES]) as u32
+    }
+
+    pub fn change_software_capabilities(self, set: u32, clear: u32) {
+        let change = |old: u64| Some((old | u64::from(set)) & !u64::from(clear));
+        let _always_stored = self.row[port::CAPABILITIES].fetch_update(AcqRel, Acquire, change);
+        self.announce();
+    }
+
+    /// The manager asks this port's clients to register with it again.
+    pub fn request_reregistration(self) {
+        self.row[port::REREGISTRATIONS].fetch_add(1, AcqRel);
+        self.announce();
+    }
+
+    /// An entry of the GID table, which has [`limits::GUIDS_PER_PORT`]; `None` if it is empty.
+    ///
+    /// On Ethernet, entry 0 is link-local and entry 1 is the host's address.
+    pub fn gid(self, index: usize) -> Option<Gid> {
+        match (self.subnet.link_layer, index) {
+            (LinkLayer::InfiniBand, _) => {
+                let guid = self.guid_at(index).filter(|guid| guid.0 != 0)?;
+                Some(Gid::new(self.end_port().settings().gid_prefix, guid))
+            }
+            (LinkLayer::Roce, 0) => Some(Gid::new(Gid::DEFAULT_PREFIX, self.guid())),
+            (LinkLayer::Roce, 1) => Some(IpAddr::V4(self.node().host()?.address()).into()),
+            (LinkLayer::Roce, _) => None,
+        }
+    }
+
+    pub fn gid_index(self, gid: Gid) -> Option<usize> {
+        (0..limits::GUIDS_PER_PORT).find(|index| self.gid(*index) == Some(gid))
+    }
+
+    #[inline]
+    pub(crate) fn is_in_use(self) -> bool {
+        get(&self.row[port::NODE]) != 0
+    }
+}
+
+/// `host1 softib0 port 1`, or `switch "leaf3" port 7`.
+impl fmt::Display for Port<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.node(), self.number())
+    }
+}
