@@ -1,1 +1,3 @@
 //! The HCA server: adapters, transports and the data path.
+
+pub mod state;
