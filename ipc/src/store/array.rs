@@ -52,7 +52,7 @@ impl<T: Plain> Array<T> {
 
     #[inline]
     pub fn set_field<F: Plain>(&self, step: &Step<'_>, index: u32, field: Field<T, F>, value: &F) {
-        step.write(&self.memory, Self::offset(index, field), value.as_bytes());
+        step.write(&self.memory, Self::offset(index, field), value.as_bytes(), false);
     }
 
     #[inline]
@@ -78,7 +78,7 @@ impl<T: Plain> Array<T> {
     /// Overwrites the elements that start at `first`.
     #[inline]
     pub fn set_many(&self, step: &Step<'_>, first: u32, values: &[T]) {
-        step.write(&self.memory, Self::offset(first, Field::WHOLE), values.as_bytes());
+        step.write(&self.memory, Self::offset(first, Field::WHOLE), values.as_bytes(), false);
     }
 
     /// The place of one field of one element.

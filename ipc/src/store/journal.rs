@@ -4,12 +4,13 @@
 //! sets the length to zero. A kill stops a thread between two instructions and loses none of its
 //! stores, so only the compiler has to be kept from reordering them.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, compiler_fence};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::effects::{Effects, Publish};
 use super::{crash, in_bounds};
 use crate::memory::{SharedMemory, View};
 
@@ -21,7 +22,9 @@ pub(super) const SIZE: usize = 16 << 20;
 #[repr(C)]
 struct Trailer {
     offset: usize,
-    length: usize,
+    length: u32,
+    /// Nonzero if only a crash undoes the write.
+    lasting: u32,
 }
 
 /// One thread's means of changing a store.
@@ -29,23 +32,26 @@ pub struct Journal {
     store: SharedMemory,
     used: View<AtomicU64>,
     records: SharedMemory,
+    effects: Effects,
 }
 
 impl Journal {
     pub(super) fn new(store: SharedMemory, memory: &SharedMemory) -> Self {
         let header = size_of::<AtomicU64>();
         let records = in_bounds(memory.range(header, SIZE - header));
-        Self { store, used: in_bounds(memory.owned_view(0)), records }
+        Self { store, used: in_bounds(memory.owned_view(0)), records, effects: Effects::default() }
     }
 
     /// Begins a step.
     #[inline]
     pub fn step(&mut self) -> Step<'_> {
-        Step { journal: self, one_thread: PhantomData }
+        Step { journal: self, exclusive: PhantomData }
     }
 
+    /// Undoes the step that a dead process left.
     pub(super) fn recover(&self) {
-        self.undo_to(0);
+        self.restore(0, |_| true);
+        self.set_used(0);
     }
 
     #[inline]
@@ -60,31 +66,42 @@ impl Journal {
         compiler_fence(Ordering::SeqCst);
     }
 
-    /// Undoing a record twice is harmless, so this too may be cut short at any point.
+    /// Puts back the old bytes of the chosen records from `start` on, newest first, and tells
+    /// whether all were chosen. Doing it twice is harmless, so it too may be cut short.
     #[cold]
-    fn undo_to(&self, mark: usize) {
-        while self.used() > mark {
-            let trailer = self.used() - size_of::<Trailer>();
-            let Trailer { offset, length } = in_bounds(self.records.read(trailer));
-            let start = trailer - length.next_multiple_of(align_of::<Trailer>());
-            in_bounds(self.records.copy_to(start, &self.store, offset, length));
-            crash::point();
-            self.set_used(start);
+    fn restore(&self, start: usize, chosen: impl Fn(&Trailer) -> bool) -> bool {
+        let (mut cursor, mut all) = (self.used(), true);
+        while cursor > start {
+            cursor -= size_of::<Trailer>();
+            let trailer: Trailer = in_bounds(self.records.read(cursor));
+            let length = trailer.length as usize;
+            cursor -= length.next_multiple_of(align_of::<Trailer>());
+            if chosen(&trailer) {
+                in_bounds(self.records.copy_to(cursor, &self.store, trailer.offset, length));
+                crash::point();
+            } else {
+                all = false;
+            }
         }
+        all
     }
 }
 
 /// A moment within a step, to which it can return.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark(usize);
+pub struct Mark {
+    used: usize,
+    actions: usize,
+}
 
 /// A change that happens wholly or not at all. Dropping it without a commit undoes it.
 ///
-/// Writes take effect at once, so a step reads what it wrote.
+/// Writes take effect at once, so a step reads what it wrote. That a request or an event was
+/// taken, or a call made, is undone only by a crash: a refused request is not served again.
 #[must_use = "a step that is not committed is undone"]
 pub struct Step<'journal> {
     journal: &'journal Journal,
-    one_thread: PhantomData<Cell<()>>,
+    exclusive: PhantomData<&'journal mut Journal>,
 }
 
 impl Step<'_> {
@@ -92,9 +109,10 @@ impl Step<'_> {
     #[inline]
     pub fn commit(self) {
         self.checkpoint();
+        std::mem::forget(self);
     }
 
-    /// Makes the writes so far final, and goes on as a new step. Earlier marks become void.
+    /// Commits the writes so far, and goes on as a new step. Earlier marks become void.
     #[inline]
     pub fn checkpoint(&self) {
         if !self.is_empty() {
@@ -102,6 +120,18 @@ impl Step<'_> {
             self.journal.set_used(0);
             crash::point();
         }
+        self.journal.effects.run();
+    }
+
+    /// Runs `action` once the step has committed, unless this part of it is undone or the
+    /// process dies first.
+    pub fn after_commit(&self, action: impl FnOnce() + Send + 'static) {
+        self.journal.effects.add_action(Box::new(action));
+    }
+
+    /// Has `publisher` show the committed state to others when the step ends.
+    pub(crate) fn publish_at_end<P: Publish + 'static>(&self, publisher: &Arc<P>) {
+        self.journal.effects.add_publisher(publisher);
     }
 
     /// Whether there is nothing to commit.
@@ -111,12 +141,15 @@ impl Step<'_> {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark(self.journal.used())
+        Mark { used: self.journal.used(), actions: self.journal.effects.action_count() }
     }
 
     /// Undoes the writes since `mark`.
     pub fn undo_to(&self, mark: Mark) {
-        self.journal.undo_to(mark.0);
+        self.journal.effects.keep_actions(mark.actions);
+        if self.journal.restore(mark.used, |record| record.lasting == 0) {
+            self.journal.set_used(mark.used.min(self.journal.used()));
+        }
     }
 
     /// Runs `change`, and undoes its writes if it fails. The step goes on either way.
@@ -127,14 +160,15 @@ impl Step<'_> {
 
     /// Overwrites bytes at `offset` of `part`, which is a range of this step's store.
     #[inline(always)]
-    pub(super) fn write(&self, part: &SharedMemory, offset: usize, bytes: &[u8]) {
+    pub(super) fn write(&self, part: &SharedMemory, offset: usize, bytes: &[u8], lasting: bool) {
         let Journal { store, records, .. } = self.journal;
         let length = bytes.len();
         let target = in_bounds(part.pointer(offset, length));
         let offset = target.addr().get().wrapping_sub(store.as_ptr().addr());
         let start = self.journal.used();
         let trailer = start + length.next_multiple_of(align_of::<Trailer>());
-        records.write(trailer, &Trailer { offset, length }).expect("the step outgrew its journal");
+        let record = Trailer { offset, length: length as u32, lasting: lasting.into() };
+        records.write(trailer, &record).expect("the step outgrew its journal");
         store.copy_to(offset, records, start, length).expect("the step is of another store");
         self.journal.set_used(trailer + size_of::<Trailer>());
         in_bounds(store.write_bytes(offset, bytes));
@@ -145,8 +179,9 @@ impl Step<'_> {
 impl Drop for Step<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.is_empty() {
-            self.journal.undo_to(0);
+        if !self.is_empty() || self.journal.effects.are_pending() {
+            self.undo_to(Mark { used: 0, actions: 0 });
+            self.checkpoint();
         }
     }
 }

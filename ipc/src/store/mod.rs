@@ -39,6 +39,7 @@
 
 mod array;
 pub mod crash;
+mod effects;
 mod field;
 mod journal;
 mod key;
@@ -51,6 +52,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use array::Array;
+pub(crate) use effects::Publish;
 pub use field::Field;
 pub use journal::{Journal, Mark, Step};
 pub use key::Key;

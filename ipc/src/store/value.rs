@@ -24,7 +24,12 @@ impl<T: Plain> Value<T> {
 
     #[inline]
     pub fn set(&self, step: &Step<'_>, value: &T) {
-        step.write(&self.memory, 0, value.as_bytes());
+        step.write(&self.memory, 0, value.as_bytes(), false);
+    }
+
+    /// A write that only a crash undoes. A value is written always this way, or never.
+    pub(crate) fn set_lasting(&self, step: &Step<'_>, value: &T) {
+        step.write(&self.memory, 0, value.as_bytes(), true);
     }
 
     #[inline]
