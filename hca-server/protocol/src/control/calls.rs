@@ -15,6 +15,15 @@ pub trait Call: Into<Request> {
 /// What the server sends back.
 pub type Answer = Result<Reply, Refusal>;
 
+/// The HCA server, as a channel's other end.
+pub enum Hca {}
+
+impl softib_ipc::channel::Protocol for Hca {
+    const SERVICE: &'static str = "hca";
+    type Request = Request;
+    type Reply = Answer;
+}
+
 macro_rules! calls {
     ($($call:ident -> $output:ty,)*) => {
         messages! {
