@@ -14,6 +14,6 @@ mod startup;
 pub use explanation::{Explanation, Record, Severity};
 pub use hosts::{Host, Hosts, host_address, host_at};
 pub use location::{FabricError, Location};
-pub use logbook::Logbook;
+pub use logbook::{Logbook, LogbookReader};
 pub use settings::{DeviceLimits, LinkLayer, Quotas, Settings, SubnetManager};
 pub use startup::{Handover, Outcome, Readiness, Startup};

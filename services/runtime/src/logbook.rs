@@ -93,15 +93,11 @@ impl Logbook {
 
     /// What the ring holds, oldest first.
     pub fn records(&self) -> Vec<Record> {
-        self.records_from(0)
+        self.reader().fresh()
     }
 
-    /// What the ring holds from `sequence` on, oldest first.
-    pub fn records_from(&self, sequence: u64) -> Vec<Record> {
-        let pages = &self.pages;
-        let end = self.written();
-        let start = sequence.max(end.saturating_sub(SLOTS as u64));
-        (start..end).filter_map(|ticket| pages.slot(ticket).read(ticket)).collect()
+    pub fn reader(&self) -> LogbookReader {
+        LogbookReader { logbook: self.clone(), next: 0, unfinished: Vec::new() }
     }
 
     /// The sequence number that the next new record will have.
@@ -112,6 +108,34 @@ impl Logbook {
     /// How many violations there have been, including those that the ring no longer holds.
     pub fn violations(&self) -> u64 {
         self.pages.violations.load(Relaxed)
+    }
+}
+
+/// Follows a logbook, and yields each record once.
+pub struct LogbookReader {
+    logbook: Logbook,
+    next: u64,
+    /// Tickets whose writers had not finished when we last looked.
+    unfinished: Vec<u64>,
+}
+
+impl LogbookReader {
+    /// The records that have appeared since the last call, oldest first.
+    pub fn fresh(&mut self) -> Vec<Record> {
+        let end = self.logbook.written();
+        let oldest = end.saturating_sub(SLOTS as u64);
+        let again = std::mem::take(&mut self.unfinished)
+            .into_iter()
+            .filter(|it| (oldest..end).contains(it));
+        let mut records = Vec::new();
+        for ticket in again.chain(self.next.max(oldest)..end) {
+            match self.logbook.pages.slot(ticket).read(ticket) {
+                Some(record) => records.push(record),
+                None => self.unfinished.push(ticket),
+            }
+        }
+        self.next = end;
+        records
     }
 }
 

@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rkyv::{Archive, Deserialize, Serialize};
+use softib_ipc::broker::Link;
 
-use crate::{FabricError, Hosts, Location, Logbook, Settings, parcel};
+use crate::{Hosts, Location, Logbook, Settings, parcel};
 
 /// How a server's `serve` ends. It returns only when it cannot go on.
 pub type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -14,13 +15,12 @@ pub struct Startup {
     pub settings: Settings,
     pub hosts: Hosts,
     pub location: Location,
-    /// The file for `Store::open`, as the previous process left it.
-    pub store: OwnedFd,
+
     /// The file of the subnet that all servers share.
     pub subnet: OwnedFd,
     pub logbook: Logbook,
-    /// The server's line to the broker, from which it makes its endpoint.
-    pub link: OwnedFd,
+    /// The store, the deposits and the clients, as the previous process left them.
+    pub link: Link,
     /// How many processes of this service came before this one.
     pub restarts: u32,
     pub readiness: Readiness,
@@ -30,7 +30,7 @@ pub struct Startup {
 pub struct Handover<'a> {
     pub settings: &'a Settings,
     pub location: &'a Location,
-    pub store: BorrowedFd<'a>,
+
     pub subnet: BorrowedFd<'a>,
     pub logbook: &'a Logbook,
     pub link: BorrowedFd<'a>,
@@ -52,23 +52,22 @@ impl Handover<'_> {
             directory: self.location.directory().to_string_lossy().into_owned(),
             restarts: self.restarts,
         };
-        parcel::send(socket, &briefing, &[self.store, self.subnet, self.logbook.as_fd(), self.link])
+        parcel::send(socket, &briefing, &[self.subnet, self.logbook.as_fd(), self.link])
     }
 }
 
 impl Startup {
-    pub fn receive(socket: OwnedFd) -> Result<Self, FabricError> {
+    pub fn receive(socket: OwnedFd) -> Result<Self, Box<dyn std::error::Error>> {
         let (briefing, descriptors): (Briefing, _) = parcel::receive(&socket)?;
-        let [store, subnet, logbook, link] = parcel::exactly(descriptors)?;
+        let [subnet, logbook, link] = parcel::exactly(descriptors)?;
         let location = Location::at(briefing.directory);
         Ok(Self {
             settings: briefing.settings,
             hosts: location.hosts()?,
             location,
-            store,
             subnet,
             logbook: Logbook::open(logbook)?,
-            link,
+            link: Link::open(link)?,
             restarts: briefing.restarts,
             readiness: Readiness(socket),
         })

@@ -1,1 +1,30 @@
-//! Starts the servers, keeps their state alive and restarts them.
+//! The supervisor: it starts a fabric's servers, holds what must outlive them, and restarts them.
+//!
+//! [`Fabric::start`] runs in the process that wants a fabric. It starts the same binary again,
+//! which calls [`supervise`]; that starts the binary once more for each [`Service`], which calls
+//! [`Service::run`]. The supervisor never blocks on a server, so that none can take it down.
+
+mod control;
+mod directory;
+mod fabric;
+mod plan;
+mod policy;
+pub mod processes;
+mod readiness;
+mod server;
+mod service;
+mod supervise;
+
+pub use fabric::{Fabric, StartError};
+pub use plan::{Blueprint, Lifetime, Plan};
+pub use server::Service;
+pub use supervise::supervise;
+
+/// The hidden subcommand that must call [`supervise`].
+pub const SUPERVISE_COMMAND: &str = "supervise";
+
+/// The hidden subcommand that must call [`Service::run`] on the service that its argument names.
+pub const SERVE_COMMAND: &str = "serve";
+
+/// Marks a process that must not outlive the private fabric whose directory is the value.
+pub const OWNER_VARIABLE: &str = "SOFTIB_OWNER";

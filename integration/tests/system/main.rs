@@ -1,0 +1,3 @@
+//! Tests of the whole system, by area.
+
+mod services;

@@ -1,0 +1,132 @@
+//! However a fabric ends, nothing of it stays behind.
+
+use std::fs;
+
+use serde_json::Value;
+use softib_integration::{Running, Sandbox, Signal, is_alive, signal, wait_until};
+
+/// Leaves a process in another session, prints it, itself and the status, and waits for input.
+const SCRIPT: &str = "setsid sleep 1000 & echo $! $$; softib status --json; echo started; read _";
+
+struct Run {
+    sandbox: Sandbox,
+    process: Running,
+    supervisor: u32,
+    /// The fabric's processes and the command's.
+    others: Vec<u32>,
+}
+
+impl Run {
+    fn start() -> Self {
+        let sandbox = Sandbox::new();
+        let mut process = sandbox.softib(["run", "--", "sh", "-c", SCRIPT]).spawn();
+        process.wait_for_output("started");
+        let output = process.stdout();
+        let lines: Vec<_> = output.lines().collect();
+        let mut others = processes(&serde_json::from_str(lines[1]).unwrap());
+        others.extend(lines[0].split(' ').map(|pid| pid.parse::<u32>().unwrap()));
+        Self { sandbox, process, supervisor: others[0], others }
+    }
+
+    /// Asserts that all is gone by the time that `run` has ended, and returns its status.
+    fn ends_cleanly(mut self) -> Option<i32> {
+        wait_until("`run` to end", || !self.process.is_running());
+        assert!(is_gone(&self.sandbox, &self.others));
+        self.process.finish().status.code()
+    }
+}
+
+/// The supervisor first.
+fn processes(status: &Value) -> Vec<u32> {
+    let all = std::iter::once(status).chain(status["services"].as_array().unwrap());
+    all.map(|it| it["pid"].as_u64().unwrap() as u32).collect()
+}
+
+fn is_gone(sandbox: &Sandbox, pids: &[u32]) -> bool {
+    !pids.iter().copied().any(is_alive)
+        && fs::read_dir(sandbox.directory()).unwrap().next().is_none()
+}
+
+#[test]
+fn when_the_command_ends() {
+    let mut run = Run::start();
+    run.process.send("\n");
+    assert_eq!(run.ends_cleanly(), Some(0));
+}
+
+#[test]
+fn on_an_interrupt_to_the_process_group() {
+    let mut run = Run::start();
+    run.process.signal_group(Signal::INT);
+    assert_eq!(run.ends_cleanly(), Some(130));
+}
+
+#[test]
+fn when_run_is_told_to_terminate() {
+    let mut run = Run::start();
+    run.process.signal(Signal::TERM);
+    assert_eq!(run.ends_cleanly(), Some(143));
+}
+
+#[test]
+fn when_the_supervisor_is_killed() {
+    let run = Run::start();
+    signal(run.supervisor, Signal::KILL);
+    assert_eq!(run.ends_cleanly(), Some(137));
+}
+
+#[test]
+fn when_run_is_killed() {
+    let mut run = Run::start();
+    run.process.signal(Signal::KILL);
+    wait_until("everything to go", || is_gone(&run.sandbox, &run.others));
+}
+
+/// Ends a lasting fabric even if the test fails.
+struct Lasting(Sandbox);
+
+impl Lasting {
+    fn up(&self, options: &str) -> Vec<u32> {
+        self.0.softib("up").args(options).succeeds();
+        processes(&self.0.softib("status --json").succeeds().json())
+    }
+}
+
+impl Drop for Lasting {
+    fn drop(&mut self) {
+        self.0.softib("down").finish();
+    }
+}
+
+#[test]
+fn a_lasting_fabric_runs_from_up_to_down() {
+    let fabric = Lasting(Sandbox::new());
+    let pids = fabric.up("--isolate");
+    fabric.0.softib("up").fails().says("already running");
+    fabric.0.softib("exec host2 -- ip addr").succeeds().prints("127.73.0.2/32");
+    fabric.0.softib("down").succeeds();
+    assert!(is_gone(&fabric.0, &pids[1..]));
+    wait_until("the supervisor to go", || !is_alive(pids[0]));
+}
+
+#[test]
+fn up_replaces_a_fabric_whose_supervisor_was_killed() {
+    let fabric = Lasting(Sandbox::new());
+    let pids = fabric.up("");
+    signal(pids[0], Signal::KILL);
+    wait_until("the servers to go", || !pids.iter().copied().any(is_alive));
+    assert!(fabric.up("").into_iter().all(is_alive));
+}
+
+#[test]
+fn a_directory_with_other_files_is_left_alone() {
+    let sandbox = Sandbox::new();
+    let precious = sandbox.write("precious", "data");
+    sandbox
+        .softib("up")
+        .env("SOFTIB_FABRIC", sandbox.directory())
+        .fails()
+        .says("holds other files");
+    sandbox.softib("down").env("SOFTIB_FABRIC", sandbox.directory()).succeeds();
+    assert_eq!(fs::read_to_string(precious).unwrap(), "data");
+}

@@ -1,0 +1,6 @@
+//! The supervisor and the command line.
+
+mod commands;
+mod configuration;
+mod lifetime;
+mod restart;

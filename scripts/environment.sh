@@ -1,0 +1,17 @@
+# shellcheck shell=sh
+# Shared by the scripts, which read it from the root of the checkout.
+
+cargo_binaries=${CARGO_HOME:-$HOME/.cargo}/bin
+if [ -x "$cargo_binaries/cargo" ]; then PATH=$cargo_binaries:$PATH; else PATH=$PATH:$cargo_binaries; fi
+
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+
+# build debug|release [CARGO ARGUMENTS]: the client libraries, then the binary that embeds them.
+build() {
+    SOFTIB_CLIENT_LIBRARIES=$target/$1
+    export SOFTIB_CLIENT_LIBRARIES
+    if [ "$1" = release ]; then profile=release; else profile=dev; fi
+    shift
+    cargo build --locked --profile "$profile" --workspace --lib
+    cargo build --locked --profile "$profile" --workspace "$@"
+}

@@ -1,0 +1,42 @@
+//! `softib exec`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+use anyhow::Result;
+use clap::Args;
+use softib_runtime::Location;
+
+use super::find_host;
+use crate::isolation;
+use crate::launch::{self, LaunchError};
+
+#[derive(Args)]
+pub struct Exec {
+    /// A name or address that `softib hosts` lists
+    host: String,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Exec {
+    /// Returns only if the command cannot be run.
+    pub fn run(self) -> Result<()> {
+        let location = enter_current_fabric()?;
+        let host = find_host(&location.hosts()?, &self.host)?;
+        let mut command = launch::command(&location, &host, &self.command);
+        let error = command.exec();
+        Err(LaunchError::new(&command, error).into())
+    }
+}
+
+/// Makes sure that the current fabric runs, and that this process shares its network.
+pub fn enter_current_fabric() -> Result<Location> {
+    let location = Location::current();
+    let status = location.status()?;
+    if status.isolated {
+        isolation::join(status.pid)?;
+    }
+    Ok(location)
+}

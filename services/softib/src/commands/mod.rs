@@ -1,0 +1,87 @@
+//! The subcommands.
+
+mod exec;
+mod inspect;
+mod lifecycle;
+mod pair;
+mod run;
+mod wait;
+mod why;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Subcommand;
+use softib_runtime::{Host, Hosts};
+use softib_supervisor::{SERVE_COMMAND, SUPERVISE_COMMAND};
+
+use crate::blueprint::BLUEPRINT;
+use crate::options::FabricOptions;
+use crate::text::suggestion;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command on a private fabric, and exit with its status
+    Run(run::Run),
+    /// Run a command on the first host and, once it listens, `COMMAND FIRST_HOST` on the second
+    Pair(pair::Pair),
+    /// Start a lasting fabric
+    Up(FabricOptions),
+    /// End the current fabric
+    Down,
+    /// Run a command on a host of the current fabric
+    Exec(exec::Exec),
+    /// Wait until something listens on a port, on TCP or rdma_cm
+    Wait(wait::Wait),
+    /// Show the current fabric's services
+    Status(inspect::Format),
+    /// List the current fabric's hosts and their addresses
+    Hosts(inspect::Format),
+    /// Explain the current fabric's recent failures
+    Why(why::Why),
+    /// Kill a service and wait for its replacement; its clients carry on
+    Restart {
+        /// A name that `softib status` lists
+        service: String,
+    },
+    /// Start a private fabric, print its directory, and keep it until standard input closes
+    #[command(hide = true)]
+    Hold(FabricOptions),
+    #[command(hide = true, name = SUPERVISE_COMMAND)]
+    Supervise,
+    #[command(hide = true, name = SERVE_COMMAND)]
+    Serve { service: String },
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(run) => return run.run(),
+            Self::Pair(pair) => return pair.run(),
+            Self::Up(options) => lifecycle::up(options)?,
+            Self::Down => lifecycle::down()?,
+            Self::Exec(exec) => exec.run()?,
+            Self::Wait(wait) => wait.run()?,
+            Self::Status(format) => inspect::status(format)?,
+            Self::Hosts(format) => inspect::hosts(format)?,
+            Self::Why(why) => why.run()?,
+            Self::Restart { service } => lifecycle::restart(&service)?,
+            Self::Hold(options) => lifecycle::hold(options)?,
+            Self::Supervise => {
+                softib_supervisor::supervise(&BLUEPRINT).map_err(|error| anyhow!("{error}"))?
+            }
+            Self::Serve { service } => serve(&service)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn serve(name: &str) -> Result<()> {
+    let service = BLUEPRINT.services.iter().find(|service| service.name == name);
+    service.context("there is no such service")?.run().map_err(|error| anyhow!("{name}: {error}"))
+}
+
+fn find_host(hosts: &Hosts, name: &str) -> Result<Host> {
+    let hint = || suggestion(name, hosts.iter().map(|host| &*host.name));
+    hosts.find(name).cloned().map_err(|error| anyhow!("{error}{}", hint()))
+}

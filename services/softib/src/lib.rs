@@ -1,1 +1,0 @@
-//! InfiniBand, and the fabric under it, in user space.

@@ -1,0 +1,313 @@
+//! The configuration file.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use serde::Deserialize;
+use softib_runtime::{DeviceLimits, Hosts, Quotas};
+use toml::Spanned;
+
+use super::{Link, Manager};
+use crate::text::suggestion;
+
+const VERSION: u32 = 1;
+const MOST_BYTES: u64 = 4 << 20;
+/// The budgets travel to every server in one message.
+const MOST_HOST_TABLES: usize = 8192;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{}:{line}: {problem}", .path.display())]
+    Invalid { path: PathBuf, line: usize, problem: String },
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    version: Option<Spanned<u32>>,
+    topology: Option<String>,
+    pub(super) link: Option<Link>,
+    pub(super) sm: Option<Manager>,
+    pub(super) strict: bool,
+    pub(super) seed: Option<u64>,
+    pub(super) isolate: bool,
+    locked_memory: Option<Bytes>,
+    limits: Option<Spanned<DeviceLimits>>,
+    quotas: Option<Spanned<Quotas>>,
+    hosts: BTreeMap<Spanned<String>, HostConfig>,
+    #[serde(skip)]
+    source: Source,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostConfig {
+    locked_memory: Bytes,
+}
+
+#[derive(Debug, Default)]
+struct Source {
+    path: PathBuf,
+    text: String,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
+        let source =
+            Source { path: path.to_owned(), text: String::from_utf8_lossy(&bytes).into_owned() };
+        if bytes.len() as u64 > MOST_BYTES {
+            return Err(source.error(0..0, format!("the file has more than {MOST_BYTES} bytes")));
+        }
+        if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+            return Err(source.error(0..0, "the file is UTF-16; save it as UTF-8".into()));
+        }
+        Self::parse(source)
+    }
+
+    fn parse(source: Source) -> Result<Self, ConfigError> {
+        let config = match toml::from_str(&source.text) {
+            Ok(config) => Self { source, ..config },
+            Err(error) => {
+                return Err(source.error(error.span().unwrap_or(0..0), reword(error.message())));
+            }
+        };
+        config.check_version()?;
+        if let Some(limits) = &config.limits {
+            config.check_range(
+                limits.span(),
+                limits.get_ref().entries(),
+                DeviceLimits::MOST.entries(),
+            )?;
+        }
+        if let Some(quotas) = &config.quotas {
+            config.check_range(
+                quotas.span(),
+                quotas.get_ref().entries(),
+                Quotas::MOST.entries(),
+            )?;
+        }
+        Ok(config)
+    }
+
+    fn check_version(&self) -> Result<(), ConfigError> {
+        match &self.version {
+            None => Err(self
+                .source
+                .error(0..0, format!("the file must begin with `version = {VERSION}`"))),
+            Some(version) if *version.get_ref() != VERSION => {
+                let problem =
+                    format!("`version` is {}; this SoftIB reads {VERSION}", version.get_ref());
+                Err(self.source.error(version.span(), problem))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn check_range(
+        &self,
+        table: Range<usize>,
+        values: impl Iterator<Item = (&'static str, u32)>,
+        maxima: impl Iterator<Item = (&'static str, u32)>,
+    ) -> Result<(), ConfigError> {
+        match values.zip(maxima).find(|((_, value), (_, most))| value > most) {
+            Some(((name, value), (_, most))) => {
+                let key = table.start + self.source.text[table.start..].find(name).unwrap_or(0);
+                Err(self
+                    .source
+                    .error(key..key, format!("`{name}` is {value}; the maximum is {most}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A relative path starts from the file's own directory.
+    pub fn topology(&self) -> Option<String> {
+        let topology = self.topology.as_ref()?;
+        let beside = self.source.path.with_file_name("").join(topology);
+        Some(if topology.starts_with("fat-tree:") {
+            topology.clone()
+        } else {
+            beside.display().to_string()
+        })
+    }
+
+    pub fn device(&self) -> DeviceLimits {
+        self.limits.as_ref().map(|limits| *limits.get_ref()).unwrap_or_default()
+    }
+
+    pub fn quotas(&self) -> Quotas {
+        self.quotas.as_ref().map(|quotas| *quotas.get_ref()).unwrap_or_default()
+    }
+
+    pub fn default_locked_memory(&self) -> Option<u64> {
+        self.locked_memory.map(|bytes| bytes.0)
+    }
+
+    pub fn locked_memory_by_host(&self, hosts: &Hosts) -> Result<Vec<(u32, u64)>, ConfigError> {
+        if let Some(name) = self.hosts.keys().nth(MOST_HOST_TABLES) {
+            let problem =
+                format!("at most {MOST_HOST_TABLES} hosts can have settings of their own");
+            return Err(self.source.error(name.span(), problem));
+        }
+        let budget =
+            |(name, config): (&Spanned<String>, &HostConfig)| match hosts.find(name.get_ref()) {
+                Ok(host) => Ok((host.index, config.locked_memory.0)),
+                Err(error) => {
+                    let hint = suggestion(name.get_ref(), hosts.iter().map(|host| &*host.name));
+                    Err(self.source.error(name.span(), format!("{error}{hint}")))
+                }
+            };
+        self.hosts.iter().map(budget).collect()
+    }
+}
+
+impl Source {
+    fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        ConfigError::Invalid { path: self.path.clone(), line, problem }
+    }
+}
+
+/// Serde lists every known key after an unknown one; the nearest is of more use.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match quoted.next() {
+        Some(key) if message.starts_with("unknown field") => {
+            format!("unknown key `{key}`{}", suggestion(key, quoted))
+        }
+        _ => message.trim_end().to_owned(),
+    }
+}
+
+/// A word of the command line's, in any case.
+fn choice<T: ValueEnum>(word: &str) -> Result<T, String> {
+    T::from_str(word.trim(), true).map_err(|_| {
+        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
+        let choices: Vec<_> = choices.map(|choice| format!("`{}`", choice.get_name())).collect();
+        format!("`{word}` is not {}", choices.join(" or "))
+    })
+}
+
+impl TryFrom<String> for Link {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        choice(&word)
+    }
+}
+
+impl TryFrom<String> for Manager {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        choice(&word)
+    }
+}
+
+/// A number of bytes, bare or as text with a unit.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Bytes(u64);
+
+impl Bytes {
+    fn parse(text: &str) -> Option<u64> {
+        let text = text.trim().to_lowercase();
+        let unit = text.trim_start_matches(|it: char| it.is_ascii_digit());
+        let scale: u64 = match unit.trim_start() {
+            "unlimited" if unit == text => return Some(u64::MAX),
+            "" | "b" => 1,
+            "k" | "kib" => 1 << 10,
+            "m" | "mib" => 1 << 20,
+            "g" | "gib" => 1 << 30,
+            "t" | "tib" => 1 << 40,
+            "kb" => 1_000,
+            "mb" => 1_000_000,
+            "gb" => 1_000_000_000,
+            "tb" => 1_000_000_000_000,
+            _ => return None,
+        };
+        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(scale)
+    }
+}
+
+impl TryFrom<toml::Value> for Bytes {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let bytes = value.as_integer().and_then(|bytes| bytes.try_into().ok());
+        let bytes = bytes.or_else(|| Self::parse(value.as_str()?)).map(Self);
+        bytes.ok_or_else(|| {
+            format!("{value} is not a size such as 65536, \"64 MiB\" or \"unlimited\"")
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config, ConfigError> {
+        Config::parse(Source { path: "conf/a.toml".into(), text: text.into() })
+    }
+
+    fn complaint(text: &str) -> String {
+        let hosts = Hosts::new(["host1", "host2"]);
+        parse(text).and_then(|config| config.locked_memory_by_host(&hosts)).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_file_from_windows_reads_like_a_clean_one() {
+        let text = "\u{feff}# lab\r\n\r\nversion = 1\r\nlink = \"RoCE\"\r\ntopology = \"lab.net\"\r\n\
+                    locked_memory = \"64 MiB\"\r\n[limits]\r\nqueue_pairs = 10\r\n\
+                    [hosts.HOST2]\r\nlocked_memory = 4096\r\n";
+        let config = parse(text).unwrap();
+        assert_eq!(config.link, Some(Link::Roce));
+        assert_eq!(config.topology().unwrap(), "conf/lab.net");
+        assert_eq!(config.default_locked_memory(), Some(64 << 20));
+        assert_eq!(config.device(), DeviceLimits { queue_pairs: 10, ..Default::default() });
+        assert_eq!(
+            config.locked_memory_by_host(&Hosts::new(["host1", "host2"])).unwrap(),
+            [(1, 4096)]
+        );
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_its_line() {
+        for (text, expected) in [
+            ("seed = 1", "1: the file must begin with `version = 1`"),
+            ("\nversion = 2", "2: `version` is 2; this SoftIB reads 1"),
+            ("version = 1\nstrcit = true", "2: unknown key `strcit`; did you mean `strict`?"),
+            (
+                "version = 1\n[quotas]\nqueuepairs = 1",
+                "3: unknown key `queuepairs`; did you mean `queue_pairs`?",
+            ),
+            (
+                "version = 1\n[limits]\n\ninline_bytes = 9999",
+                "4: `inline_bytes` is 9999; the maximum is 1024",
+            ),
+            ("version = 1\nlink = 'eth'", "2: `eth` is not `ib` or `roce`"),
+            ("version = 1\nlocked_memory = -1", "2: -1 is not a size"),
+            (
+                "version = 1\nlocked_memory = '99999999999 TiB'",
+                "2: \"99999999999 TiB\" is not a size",
+            ),
+            (
+                "version = 1\n[hosts.hots2]\nlocked_memory = 1",
+                "2: the fabric has no host `hots2`; did you mean `host2`?",
+            ),
+        ] {
+            let complaint = complaint(text);
+            assert!(complaint.starts_with(&format!("conf/a.toml:{expected}")), "{complaint}");
+        }
+    }
+}

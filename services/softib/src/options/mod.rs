@@ -1,0 +1,118 @@
+//! From the fabric options and the configuration file to a running fabric.
+
+mod config;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+use softib_runtime::{Hosts, LinkLayer, Location, Settings, SubnetManager};
+use softib_supervisor::{Fabric, Lifetime, Plan};
+
+use self::config::Config;
+use crate::{blueprint, isolation, signals};
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Fabric options")]
+pub struct FabricOptions {
+    /// A topology file, or fat-tree:HOSTS [default: host1 and host2 on one switch]
+    #[arg(long, value_name = "FILE")]
+    topology: Option<String>,
+    /// The link layer [default: ib]
+    #[arg(long, ignore_case = true)]
+    link: Option<Link>,
+    /// Who configures the subnet [default: builtin]
+    #[arg(long, ignore_case = true)]
+    sm: Option<Manager>,
+    /// Be the least forgiving legal adapter, and fail on what works only by luck
+    #[arg(long)]
+    strict: bool,
+    /// Repeat the random decisions of an earlier run [default: a new one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// A TOML file with these options, limits and quotas; the command line wins
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Use a network namespace of the fabric's own, so that TCP ports meet nobody else's
+    #[arg(long)]
+    isolate: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Deserialize)]
+#[serde(try_from = "String")]
+enum Link {
+    #[value(alias = "infiniband")]
+    Ib,
+    Roce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Deserialize)]
+#[serde(try_from = "String")]
+enum Manager {
+    Builtin,
+    None,
+}
+
+/// A fabric that has been checked and not yet started.
+pub struct Design {
+    pub settings: Settings,
+    pub hosts: Hosts,
+    subnet: OwnedFd,
+    isolate: bool,
+}
+
+impl FabricOptions {
+    pub fn design(self) -> Result<Design> {
+        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let link = match self.link.or(config.link) {
+            Some(Link::Ib) | None => LinkLayer::InfiniBand,
+            Some(Link::Roce) => LinkLayer::Roce,
+        };
+        let subnet_manager = match self.sm.or(config.sm) {
+            Some(Manager::Builtin) | None => SubnetManager::Builtin,
+            Some(Manager::None) => SubnetManager::None,
+        };
+        let (subnet, hosts) =
+            blueprint::subnet(self.topology.or(config.topology()).as_deref(), link)?;
+        let settings = Settings {
+            link,
+            subnet_manager,
+            seed: self.seed.or(config.seed).map_or_else(new_seed, Ok)?,
+            strict: self.strict || config.strict,
+            device: config.device(),
+            quotas: config.quotas(),
+            default_locked_memory: config.default_locked_memory(),
+            locked_memory_by_host: config.locked_memory_by_host(&hosts)?,
+        };
+        Ok(Design { settings, hosts, subnet, isolate: self.isolate || config.isolate })
+    }
+}
+
+impl Design {
+    /// With isolation, this process moves into the fabric's namespace too.
+    pub fn start(self, location: &Location, lifetime: Lifetime) -> Result<Fabric> {
+        signals::keep_exit_statuses();
+        if self.isolate {
+            isolation::enter_new(&self.hosts)?;
+        }
+        let directory = location.directory().to_str().filter(|path| !path.contains([' ', ':']));
+        let directory = directory
+            .context("`LD_PRELOAD` cannot name a fabric whose path has a space or a colon")?;
+        let plan = Plan {
+            settings: self.settings,
+            directory: directory.into(),
+            lifetime,
+            isolated: self.isolate,
+        };
+        Ok(Fabric::start(&plan, self.subnet.as_fd())?)
+    }
+}
+
+/// Short enough to type, and to survive JSON.
+fn new_seed() -> Result<u64> {
+    let mut bytes = [0; 4];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(u32::from_ne_bytes(bytes).into())
+}

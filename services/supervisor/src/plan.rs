@@ -1,0 +1,47 @@
+//! What passes between the supervisor and the process that starts it.
+
+use std::os::fd::BorrowedFd;
+
+use rkyv::{Archive, Deserialize, Serialize};
+use softib_runtime::{Hosts, Location, Settings};
+
+use crate::Service;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
+pub enum Lifetime {
+    /// The fabric ends with the process that started it.
+    Private,
+    /// The fabric runs until it is told to stop.
+    Lasting,
+}
+
+/// The fabric that the user asked for.
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub struct Plan {
+    pub settings: Settings,
+    pub directory: String,
+    pub lifetime: Lifetime,
+    pub isolated: bool,
+}
+
+impl Plan {
+    pub(crate) fn location(&self) -> Location {
+        Location::at(&self.directory)
+    }
+}
+
+/// What every fabric of this binary is made of.
+pub struct Blueprint {
+    pub services: &'static [Service],
+    /// Files for the fabric's directory: each one's name and content.
+    pub files: &'static [(&'static str, &'static [u8])],
+    /// Reads the hosts from a subnet's file.
+    pub hosts: fn(BorrowedFd) -> Result<Hosts, Box<dyn std::error::Error>>,
+}
+
+/// The supervisor's one answer to a [`Plan`].
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub(crate) enum Report {
+    Up,
+    Failed(String),
+}

@@ -1,0 +1,36 @@
+//! The first steps of a server's process.
+
+use std::ffi::CString;
+use std::os::fd::AsFd;
+
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{Signal, getppid, set_parent_process_death_signal};
+use softib_runtime::{Outcome, Startup};
+
+pub struct Service {
+    pub name: &'static str,
+    pub serve: fn(Startup) -> Outcome,
+}
+
+impl Service {
+    /// Takes the [`Startup`] that the supervisor sent to standard input, and serves.
+    pub fn run(&self) -> Outcome {
+        let socket = std::io::stdin().as_fd().try_clone_to_owned()?;
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if Some(socket_peercred(&socket)?.pid) != getppid() {
+            return Err("the supervisor has gone".into());
+        }
+        rustix::thread::set_name(&CString::new(format!("softib-{}", self.name))?)?;
+        end_on_any_panic();
+        (self.serve)(Startup::receive(socket)?)
+    }
+}
+
+/// A server with a dead thread is of no use, while a new process recovers everything.
+fn end_on_any_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+}
