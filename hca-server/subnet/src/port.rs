@@ -100,6 +100,31 @@ impl<'a> Port<'a> {
         Mtu::try_from(self.settings().neighbor_mtu).unwrap_or(limits::MTU)
     }
 
+    /// `PortInfo:CapabilityMask` of an end port.
+    pub fn capability_mask(self) -> u32 {
+        use softib_wire::mad::smp::capability::*;
+        const MANAGED: u32 = TRAPS
+            | SERVICE_LEVEL_MAPPING
+            | SYSTEM_IMAGE_GUID
+            | EXTENDED_SPEEDS
+            | CAPABILITY_MASK2
+            | CAPABILITY_MASK_NOTICE
+            | OTHER_LOCAL_CHANGES_NOTICE;
+        const ADAPTER: u32 = AUTOMATIC_MIGRATION | COMMUNICATION_MANAGEMENT | CLIENT_REREGISTRATION;
+        let built_in = match self.subnet.link_layer {
+            LinkLayer::Roce => COMMUNICATION_MANAGEMENT | IP_BASED_GIDS,
+            LinkLayer::InfiniBand if self.node().is_switch() => MANAGED | MULTICAST_TABLE_TOP,
+            LinkLayer::InfiniBand => MANAGED | ADAPTER,
+        };
+        built_in | self.software_capabilities()
+    }
+
+    /// `PortInfo:CapabilityMask2` of an end port.
+    pub fn capability_mask2(self) -> u16 {
+        use softib_wire::mad::smp::capability2::*;
+        WIDTH_2X | SPEED_HDR | SPEED_NDR
+    }
+
     /// The bits of `PortInfo:CapabilityMask` that the host's software has turned on.
     pub fn software_capabilities(self) -> u32 {
         get(&self.row[port::CAPABILITIES]) as u32

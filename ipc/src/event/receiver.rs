@@ -102,20 +102,24 @@ impl<E: Message> EventReceiver<E> {
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Received<E>, EventError> {
         let deadline = timeout.map(clock::after);
         loop {
-            if self.is_empty() {
-                match socket::wait_for(self, PollFlags::IN, deadline.map(clock::until)) {
-                    Ok(events) if events.is_empty() => return Err(EventError::TimedOut),
-                    Ok(events) if events.contains(PollFlags::NVAL) => {
-                        return Err(Errno::BADF.into());
-                    }
-                    Ok(_) => {}
-                    Err(Errno::INTR) => return Err(EventError::Interrupted),
-                    Err(error) => return Err(error.into()),
-                }
-            }
+            self.wait_until_readable(deadline.map(clock::until))?;
             if let Some(event) = self.pop()? {
                 return Ok(event);
             }
+        }
+    }
+
+    /// Like [`wait`](Self::wait), but takes nothing. A pop may still find the queue empty.
+    pub fn wait_until_readable(&self, timeout: Option<Duration>) -> Result<(), EventError> {
+        if !self.is_empty() {
+            return Ok(());
+        }
+        match socket::wait_for(self, PollFlags::IN, timeout) {
+            Ok(events) if events.is_empty() => Err(EventError::TimedOut),
+            Ok(events) if events.contains(PollFlags::NVAL) => Err(Errno::BADF.into()),
+            Ok(_) => Ok(()),
+            Err(Errno::INTR) => Err(EventError::Interrupted),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The header of the reliable multi-packet transaction protocol (IBA vol. 1, 13.6).
 
-use super::{Mad, Part};
+use super::{Class, MAD_SIZE, Mad, Part};
 use crate::{codes, layout};
 
 pub const VERSION: u8 = 1;
 /// Where a segment's payload starts. The class's own header counts as payload.
 pub const PAYLOAD_OFFSET: usize = 36;
+pub const SEGMENT_PAYLOAD: u32 = (MAD_SIZE - PAYLOAD_OFFSET) as u32;
 /// The response time that stands for "none given".
 pub const NO_RESPONSE_TIME: u8 = 0x1f;
 
@@ -68,5 +69,63 @@ impl RmppHeader {
     /// The header of a MAD that is part of a transfer.
     pub fn of(mad: &Mad) -> Option<Self> {
         mad.class().has_rmpp().then(|| mad.get::<Self>()).filter(|header| header.active)
+    }
+}
+
+/// How many segments carry a message of `length` bytes, its headers counted once.
+pub fn segment_count(class: Class, length: usize) -> usize {
+    let headers = class.data_offset();
+    length.saturating_sub(headers).div_ceil(MAD_SIZE - headers).max(1)
+}
+
+/// The payload length in the last segment of a message of `length` bytes.
+pub fn last_payload(class: Class, length: usize) -> u32 {
+    let before = (segment_count(class, length) - 1) * (MAD_SIZE - class.data_offset());
+    (length.max(class.data_offset()) - before - PAYLOAD_OFFSET) as u32
+}
+
+/// The length of a message of `segments` segments, or `None` if `last_payload` is impossible.
+pub fn message_length(class: Class, segments: u32, last_payload: u32) -> Option<usize> {
+    let last = PAYLOAD_OFFSET + last_payload as usize;
+    let before = segments.checked_sub(1)? as usize * (MAD_SIZE - class.data_offset());
+    (class.data_offset()..=MAD_SIZE).contains(&last).then_some(before + last)
+}
+
+/// Cuts a message into MADs that each repeat its headers unchanged.
+pub fn segments(message: &[u8]) -> impl ExactSizeIterator<Item = Mad> {
+    let first = Mad::from_prefix(message);
+    let headers = first.class().data_offset();
+    let data = message.get(headers..).unwrap_or_default();
+    let mut chunks = data.chunks(MAD_SIZE - headers);
+    (0..segment_count(first.class(), message.len())).map(move |_| {
+        let chunk = chunks.next().unwrap_or_default();
+        let mut segment = Mad::from_prefix(&first.0[..headers]);
+        segment.0[headers..][..chunk.len()].copy_from_slice(chunk);
+        segment
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segments_carry_the_data_once_and_tell_its_length() {
+        let class = Class::SUBNET_ADMINISTRATION;
+        for (length, count, last) in
+            [(56, 1, 20), (57, 1, 21), (256, 1, 220), (257, 2, 21), (656, 3, 220)]
+        {
+            let mut message: Vec<u8> = (0..length).map(|index| index as u8).collect();
+            message[1] = class.0;
+            let segments: Vec<Mad> = segments(&message).collect();
+            assert_eq!((segments.len(), last_payload(class, length)), (count, last));
+            assert_eq!(message_length(class, count as u32, last), Some(length));
+            assert!(segments.iter().all(|segment| segment.0[..56] == message[..56]));
+            let data: Vec<u8> =
+                segments.iter().flat_map(|segment| segment.0[56..].to_vec()).collect();
+            assert_eq!(data[..length - 56], message[56..]);
+        }
+        assert_eq!(message_length(class, 1, 19), None);
+        assert_eq!(message_length(class, 1, 221), None);
     }
 }

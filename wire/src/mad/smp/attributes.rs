@@ -51,7 +51,16 @@ pub mod capability {
     pub const CAPABILITY_MASK_NOTICE: u32 = 1 << 22;
     pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
     pub const OTHER_LOCAL_CHANGES_NOTICE: u32 = 1 << 26;
+    /// What the same bit means on Ethernet.
+    pub const IP_BASED_GIDS: u32 = 1 << 26;
     pub const MULTICAST_TABLE_TOP: u32 = 1 << 30;
+}
+
+/// Bits of [`PortInfo::capability_mask2`].
+pub mod capability2 {
+    pub const WIDTH_2X: u16 = 1 << 4;
+    pub const SPEED_HDR: u16 = 1 << 5;
+    pub const SPEED_NDR: u16 = 1 << 10;
 }
 
 layout! {
