@@ -24,7 +24,8 @@ const TURNS_PER_POLL: u32 = 16;
 ///
 /// It works in rounds, in which each client with a request, each readable descriptor and the
 /// deadline get one turn. It never waits for a client. After a restart, the turn that was
-/// interrupted comes first.
+/// interrupted comes first. A client whose request makes the server panic loses its connection,
+/// so that it cannot do the same to each successor.
 pub struct Endpoint<P> {
     link: Link,
     roster: Roster,
@@ -35,7 +36,7 @@ pub struct Endpoint<P> {
     /// The seats of the peers that are active.
     active: Vec<u32>,
     round: VecDeque<Turn>,
-    interrupted: Option<Turn>,
+
     /// The client whose `Disconnected` the server is dealing with.
     departing: Option<ClientId>,
     turns_since_poll: u32,
@@ -64,7 +65,7 @@ impl<P: Protocol> Endpoint<P> {
                 .collect(),
             active: Vec::new(),
             round: VecDeque::new(),
-            interrupted: roster.interrupted_turn(),
+
             departing: None,
             turns_since_poll: 0,
             has_started: false,
@@ -88,7 +89,7 @@ impl<P: Protocol> Endpoint<P> {
     /// Commits `step`, which sends its replies, and waits for the next thing to do, which belongs
     /// to the step from then on. `deadline` is a time of [`clock::now`].
     ///
-    /// Deposits that the server has not claimed by the end of its first turn are withdrawn.
+    /// The server claims its deposits before the first call; the rest are withdrawn.
     pub fn next(&mut self, step: &Step<'_>, deadline: Option<u64>) -> Incoming<P> {
         if let Some(client) = self.departing.take() {
             self.remove(step, client.index());
@@ -199,7 +200,7 @@ impl<P: Protocol> Endpoint<P> {
         if std::mem::replace(&mut self.has_started, true) {
             return None;
         }
-        match self.interrupted.take() {
+        match self.roster.turn_in_progress() {
             Some(Turn::Watched(token)) if !self.poller.is_watching(token) => None,
             turn => self.take_turn(step, turn?),
         }
@@ -314,5 +315,16 @@ impl<P: Protocol> Endpoint<P> {
             }
         }
         self.signals = signals;
+    }
+}
+
+impl<P> Drop for Endpoint<P> {
+    fn drop(&mut self) {
+        if std::thread::panicking()
+            && let Some(Turn::Client(seat)) = self.roster.turn_in_progress()
+            && let Some(Some(peer)) = self.peers.get_mut(seat as usize)
+        {
+            peer.dismiss(Departure::Dismissed);
+        }
     }
 }

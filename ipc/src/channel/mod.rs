@@ -11,6 +11,8 @@ mod caller;
 mod connection;
 mod endpoint;
 mod error;
+#[cfg(test)]
+mod garbage_tests;
 mod incoming;
 mod peer;
 mod poller;

@@ -79,7 +79,7 @@ impl Roster {
         self.turn.write(0, &words).expect("the roster has room for a turn");
     }
 
-    pub(super) fn interrupted_turn(&self) -> Option<Turn> {
+    pub(super) fn turn_in_progress(&self) -> Option<Turn> {
         match self.turn.read::<[u64; 2]>(0).ok()? {
             [1, seat] => Some(Turn::Client(seat as u32)),
             [2, token] => Some(Turn::Watched(token)),

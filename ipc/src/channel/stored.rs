@@ -46,6 +46,9 @@ struct Shared {
 /// Its place in the rings commits with the step. When an interrupted step runs again and makes the
 /// same calls, they are not sent a second time: it gets the replies of the first run. Calls of the
 /// first run that the second does not repeat, byte for byte, keep their effect.
+///
+/// The rings are that record, so one step's requests, and its replies, must fit in three quarters
+/// of a ring. A long run of calls needs a [`Step::checkpoint`] now and then.
 pub struct StoredConnection<P> {
     shared: Arc<Shared>,
     vault: Vault,

@@ -45,3 +45,7 @@ macro_rules! implement_atomic {
 
 implement_atomic!(std, AtomicU32, u32);
 implement_atomic!(std, AtomicU64, u64);
+#[cfg(all(test, loom))]
+implement_atomic!(loom, AtomicU32, u32);
+#[cfg(all(test, loom))]
+implement_atomic!(loom, AtomicU64, u64);

@@ -6,6 +6,8 @@
 
 mod atomic;
 pub(crate) mod bell;
+#[cfg(all(test, loom))]
+mod models;
 mod shared;
 mod spin;
 
