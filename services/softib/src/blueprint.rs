@@ -6,6 +6,9 @@ use anyhow::Result;
 use softib_runtime::{Hosts, LinkLayer};
 use softib_subnet::{Description, Subnet};
 use softib_supervisor::{Blueprint, Service};
+use softib_topology::Topology;
+
+use crate::text::say;
 
 /// A service calls only those before it.
 const SERVICES: &[Service] = &[];
@@ -18,10 +21,20 @@ pub const BLUEPRINT: Blueprint = Blueprint {
 
 /// Builds the subnet that `--topology` asks for, and returns its file.
 pub fn subnet(topology: Option<&str>, link: LinkLayer) -> Result<(OwnedFd, Hosts)> {
-    anyhow::ensure!(topology.is_none(), "only the default topology is available");
-    let subnet = Subnet::build(&Description::two_hosts(), link)?;
+    let description = match topology {
+        Some(source) => load_topology(source)?.description,
+        None => Description::two_hosts(),
+    };
+    let subnet = Subnet::build(&description, link)?;
     subnet.configure_without_manager();
     Ok((subnet.as_fd().try_clone_to_owned()?, hosts(&subnet)))
+}
+
+/// Tells the user what had to be assumed.
+pub fn load_topology(source: &str) -> Result<Topology> {
+    let topology = Topology::load(source)?;
+    topology.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    Ok(topology)
 }
 
 fn open_subnet(file: BorrowedFd) -> Result<Subnet> {

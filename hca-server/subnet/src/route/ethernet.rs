@@ -26,7 +26,11 @@ impl<'a> Port<'a> {
     }
 
     /// The exits on a shortest way to `destination`, with `across` to tell where a port leads.
-    fn exits_to(self, destination: Self, across: fn(Self) -> Option<Self>) -> Option<Vec<Self>> {
+    fn exits_to(
+        self,
+        destination: Self,
+        across: impl Fn(Self) -> Option<Self>,
+    ) -> Option<Vec<Self>> {
         let mut reached_by = HashMap::from([(self.id(), None)]);
         let mut exits = VecDeque::from([self]);
         while let Some(exit) = exits.pop_front() {
@@ -55,8 +59,10 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         // With no way over links that are up, the way over the cables shows which link is to blame.
+        let is_destination = |peer: &Port<'_>| peer.id() == destination.id();
+        let usable = |exit: Port<'a>| exit.linked_peer().or(exit.peer().filter(is_destination));
         let exits = source
-            .exits_to(destination, Port::linked_peer)
+            .exits_to(destination, usable)
             .or_else(|| source.exits_to(destination, Port::peer))
             .ok_or((source, LossCause::UnknownGid(destination.gid(0).unwrap_or_default())))?;
         exits.into_iter().try_for_each(|exit| self.leave_by(exit))

@@ -5,6 +5,7 @@ mod inspect;
 mod lifecycle;
 mod pair;
 mod run;
+mod topology;
 mod wait;
 mod why;
 
@@ -39,6 +40,8 @@ pub enum Command {
     Hosts(inspect::Format),
     /// Explain the current fabric's recent failures
     Why(why::Why),
+    /// Check a topology, and summarise or draw it
+    Topology(topology::Topology),
     /// Kill a service and wait for its replacement; its clients carry on
     Restart {
         /// A name that `softib status` lists
@@ -65,6 +68,7 @@ impl Command {
             Self::Status(format) => inspect::status(format)?,
             Self::Hosts(format) => inspect::hosts(format)?,
             Self::Why(why) => why.run()?,
+            Self::Topology(topology) => topology.run()?,
             Self::Restart { service } => lifecycle::restart(&service)?,
             Self::Hold(options) => lifecycle::hold(options)?,
             Self::Supervise => {
