@@ -45,7 +45,8 @@ impl<const N: usize> Drop for SharedWords<N> {
 pub struct Child(Pid);
 
 impl Child {
-    /// `work` must neither allocate nor lock: another thread may have held a lock at the fork.
+    /// `work` must take no lock that another thread may have held at the fork. The C library
+    /// sees to those of its allocator.
     pub fn fork(work: impl FnOnce()) -> io::Result<Self> {
         // SAFETY: the child runs only `work`, which keeps to the rule above, and never returns.
         let pid = unsafe { libc::fork() };

@@ -3,6 +3,7 @@
 mod bandwidth;
 mod crowding;
 mod footprint;
+mod ipc;
 mod latency;
 mod machine;
 
@@ -13,7 +14,8 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 pub fn all() -> Vec<Row> {
-    let topics = [latency::rows, bandwidth::rows, crowding::rows, footprint::rows, machine::rows];
+    let topics =
+        [latency::rows, bandwidth::rows, crowding::rows, footprint::rows, ipc::rows, machine::rows];
     topics.into_iter().flat_map(|rows| rows()).collect()
 }
 
