@@ -4,6 +4,7 @@ pub mod cm;
 mod layout;
 pub mod mad;
 mod names;
+pub mod sa;
 
 pub use layout::*;
 pub use names::*;
