@@ -1,6 +1,7 @@
 //! InfiniBand packet and management datagram formats: pure, without I/O.
 
 pub mod cm;
+pub mod grh;
 mod layout;
 pub mod mad;
 mod names;

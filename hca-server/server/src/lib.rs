@@ -1,3 +1,4 @@
 //! The HCA server: adapters, transports and the data path.
 
+pub mod engine;
 pub mod state;

@@ -196,6 +196,11 @@ impl Requester {
         self.restart_at(self.oldest.position.wrapping_add(1));
     }
 
+    /// Uses up a sequence number, as a datagram does. No request may be under way.
+    pub fn use_number(&mut self) {
+        *self = Self::new(self.oldest(), self.furthest.plus(1));
+    }
+
     /// The request and the packet within it that a response at `psn` would be data for, if it is
     /// the one that comes next. Its data must be placed before [`handle_answer`](Self::handle_answer).
     pub fn expects_response(

@@ -127,7 +127,8 @@ pub struct Completion {
     pub desk: u8,
     /// Nonzero once the client has purged the entry.
     pub purged: u8,
-    pub reserved: u32,
+    /// A special queue pair: the subnet's number of the port that received.
+    pub port: u32,
 }
 
 impl Completion {

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
 use softib_ipc::memory::{MemoryError, SharedMemory};
@@ -32,6 +32,31 @@ impl Arming {
     pub fn wants(self, events_raised: u32, solicited: bool) -> bool {
         self == Self::new(events_raised, false)
             || solicited && self.0 & !Self::SOLICITED_ONLY == Self::new(events_raised, false).0
+    }
+}
+
+/// How far the server has come with a queue's events. It is one word, so that a completion raises
+/// its event once, whenever the server dies.
+#[derive(Clone, Copy, Debug)]
+pub struct Announced {
+    /// The completions before this position have raised their event, if they were to.
+    pub position: u32,
+    pub events_raised: u32,
+}
+
+impl Announced {
+    /// Pairs with [`store`](Self::store).
+    #[inline]
+    pub fn load(ring: &Ring) -> Self {
+        let word = ring.control().announced.load(Acquire);
+        Self { position: (word >> 32) as u32, events_raised: word as u32 }
+    }
+
+    #[inline]
+    pub fn store(self, ring: &Ring) {
+        ring.control()
+            .announced
+            .store(u64::from(self.position) << 32 | u64::from(self.events_raised), Release);
     }
 }
 
@@ -117,7 +142,7 @@ impl CompletionRing {
     /// Asks for an event at the next completion, or at the next solicited or failed one.
     pub fn arm(&mut self, solicited_only: bool) {
         let control = self.ring.control();
-        let raised = control.events_raised.load(Acquire);
+        let raised = Announced::load(&self.ring).events_raised;
         if !Arming(control.arming.load(Relaxed)).wants(raised, false) {
             control.arming.store(Arming::new(raised, solicited_only).0, Relaxed);
         }
@@ -129,7 +154,7 @@ impl CompletionRing {
     /// Takes one event, if one has been raised and not yet taken.
     pub fn take_event(&mut self) -> bool {
         let (control, taken) = (self.ring.control(), self.events_taken());
-        let waits = control.events_raised.load(Acquire) != taken;
+        let waits = Announced::load(&self.ring).events_raised != taken;
         if waits {
             control.events_taken.store(taken.wrapping_add(1), Relaxed);
         }

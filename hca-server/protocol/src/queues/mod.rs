@@ -21,7 +21,7 @@ pub use access::Access;
 pub use board::{Board, Desk, Pending};
 pub use cause::{Cause, Discard, KeyProblem, Side};
 pub use completion::{Completion, CompletionFlags, CompletionOpcode, Status};
-pub use completion_ring::{Arming, CompletionRing, EventToken, Polled};
+pub use completion_ring::{Announced, Arming, CompletionRing, EventToken, Polled};
 pub use doorbell::{Doorbell, DoorbellPage};
 pub use receive_ring::{ReceiveHeader, ReceiveRing};
 pub use request::{ListEntry, Payload, Piece, SendFlags, SendHeader, SendOpcode};

@@ -1,9 +1,9 @@
 //! Send work requests as they lie in the ring.
 
-use softib_wire::{QKey, Qpn};
+use softib_wire::{Lid, QKey, Qpn};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::{Access, CompletionOpcode, Placement};
+use super::{Access, CompletionOpcode, Placement, Route};
 
 /// What a send work request does, with libibverbs' values where it has them.
 #[derive(
@@ -175,6 +175,41 @@ impl SendHeader {
     #[inline]
     pub fn datagram(self, handle: u32, destination: Qpn, queue_key: QKey) -> Self {
         Self { handle, destination, queue_key, ..self }
+    }
+
+    /// A datagram from a special queue pair, which serves every port and has no address handles.
+    /// `port` is the subnet's number of the port that sends.
+    pub fn special(
+        self,
+        port: u32,
+        pkey_index: u16,
+        route: &Route,
+        destination: Qpn,
+        queue_key: QKey,
+    ) -> Self {
+        let [compare_or_add, swap] = zerocopy::transmute!(route.destination_gid);
+        let rest =
+            [route.service_level, route.source_path_bits, route.global, route.source_gid_index];
+        let reserved = u64::from(route.destination_lid.0) << 48 | u64::from(pkey_index) << 32;
+        let addressed = Self { reserved, remote_key: u32::from_ne_bytes(rest), ..self };
+        addressed.operands(compare_or_add, swap).datagram(port, destination, queue_key)
+    }
+
+    /// The P_Key index and the route that [`special`](Self::special) was given.
+    pub fn special_route(&self) -> (u16, Route) {
+        let [service_level, source_path_bits, global, source_gid_index] =
+            self.remote_key.to_ne_bytes();
+        let route = Route {
+            destination_gid: zerocopy::transmute!([self.compare_or_add, self.swap]),
+            destination_lid: Lid((self.reserved >> 48) as u16),
+            service_level,
+            source_path_bits,
+            global,
+            source_gid_index,
+            hop_limit: u8::MAX,
+            ..Route::default()
+        };
+        ((self.reserved >> 32) as u16, route)
     }
 
     /// The shared receive queue that an XRC message is for.

@@ -1,7 +1,7 @@
 //! The layout that all three kinds of ring share.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use softib_ipc::memory::{MemoryError, SharedMemory, View};
 use softib_ipc::shared_struct;
@@ -123,10 +123,10 @@ shared_struct! {
         pub tail: Line,
         /// The position of the first entry that the consumer still needs.
         pub head: Line,
+        /// Completion rings: the server's [`Announced`](super::Announced).
+        pub announced: AtomicU64,
         /// Completion rings: the client's [`Arming`](super::Arming).
         pub arming: AtomicU32,
-        /// Completion rings: how many events the server has raised.
-        pub events_raised: AtomicU32,
         /// Completion rings: how many events the client has taken.
         pub events_taken: AtomicU32,
         /// Receive rings: one more than the slot to ring for after the next post, or 0.
@@ -270,11 +270,11 @@ impl Ring {
         for (new, old) in self.words().into_iter().zip(old.words()) {
             new.store(old.load(Relaxed), Relaxed);
         }
+        self.control.announced.store(old.control.announced.load(Relaxed), Relaxed);
     }
 
-    fn words(&self) -> [&AtomicU32; 6] {
-        let Control { tail, head, arming, events_raised, events_taken, wanted_bell } =
-            self.control();
-        [&tail.word, &head.word, arming, events_raised, events_taken, wanted_bell]
+    fn words(&self) -> [&AtomicU32; 5] {
+        let Control { tail, head, arming, events_taken, wanted_bell, .. } = self.control();
+        [&tail.word, &head.word, arming, events_taken, wanted_bell]
     }
 }

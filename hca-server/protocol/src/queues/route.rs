@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
     Default,
     PartialEq,
     Eq,
+    Hash,
     FromBytes,
     IntoBytes,
     Immutable,

@@ -1,10 +1,10 @@
 //! Regions and windows, which share one space of keys.
 
 use softib_hca_protocol::queues::{Access, Placement};
-use softib_ipc::store::Key;
+use softib_ipc::store::{Key, Step};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Context, QueuePair};
+use super::{Context, QueuePair, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(transparent)]
@@ -83,5 +83,16 @@ impl MemoryKey {
     #[inline]
     pub fn split(key: u32) -> (u32, u8) {
         ((key >> 8).wrapping_sub(1), key as u8)
+    }
+}
+
+impl State {
+    /// Closes a window, and lets go of its region.
+    pub fn unbind_window(&self, step: &Step<'_>, window: Key<MemoryKey>) {
+        let region = self.keys.update(step, window, |window| {
+            (window.valid, window.queue_pair) = (0, Key::NONE);
+            std::mem::take(&mut window.region)
+        });
+        self.keys.update(step, region.unwrap_or_default(), |region| region.windows -= 1);
     }
 }

@@ -15,7 +15,7 @@ pub use queue_pair::{Address, Attachment, HeldReceive, Path, QueuePair, Receiver
 pub use queues::{CompletionProgress, CompletionQueue, SharedQueue, StoredRing};
 use softib_hca_protocol::queues::{Placement, SLOTS};
 use softib_ipc::store::{Array, Key, Layout, Step, Table, Value};
-use softib_transport::Replays;
+use softib_transport::{Replays, Target};
 use softib_wire::Qpn;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -43,10 +43,11 @@ pub struct Context {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct PendingAtomic {
-    pub key: u64,
-    pub address: u64,
+    /// The protection domain of its key, or 0 when no atomic is pending.
+    pub domain: u64,
+    pub queue_pair: Key<QueuePair>,
+    pub target: Target,
     pub value: u64,
-    pub is_pending: u64,
 }
 
 /// Clones name the same tables.

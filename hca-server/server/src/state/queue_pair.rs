@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::{CompletionQueue, Context, SharedQueue, State, StoredRing};
 
 /// A queue pair's way out. A datagram queue pair uses only the port and the P_Key index.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Path {
     pub route: Route,
@@ -129,6 +129,13 @@ pub struct Sender {
     reserved: u32,
 }
 
+impl Sender {
+    /// One that has sent nothing, and whose first request lies at `position`.
+    pub fn at(position: u32) -> Self {
+        Self { requester: Requester::new(position, Psn(0)), ..Self::default() }
+    }
+}
+
 /// The progress of a queue pair's receiving half.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(64))]
@@ -144,6 +151,13 @@ pub struct Receiver {
     pub held_from: Key<SharedQueue>,
     /// Reliable datagrams: the end-to-end context that fills the held receive.
     pub held_for: Key<QueuePair>,
+}
+
+impl Receiver {
+    /// One that has received nothing, and whose first receive lies at `position`.
+    pub fn at(position: u32) -> Self {
+        Self { head: position, known_tail: position, ..Self::default() }
+    }
 }
 
 /// A receive that has left its ring, for a message that takes several steps.

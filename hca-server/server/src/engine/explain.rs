@@ -1,0 +1,192 @@
+//! The logbook's entries for what goes wrong on the data path. Each names both ends.
+
+use std::fmt::Display;
+
+use softib_hca_protocol::QueuePairKind;
+use softib_hca_protocol::queues::{Cause, Discard, SendHeader, SendOpcode, Status};
+use softib_ipc::store::Key;
+use softib_runtime::{Explanation, Severity};
+use softib_subnet::NodeId;
+
+use super::World;
+use super::batch::Batch;
+use super::world::Pair;
+use crate::state::{CompletionQueue, Context};
+
+/// Such as "RC queue pair 0x11 on host1 softib0".
+fn name(world: &World, pair: &Pair) -> String {
+    let (row, node) = (&pair.row, world.subnet.node(NodeId(pair.row.node)));
+    let noun = if row.kind() == QueuePairKind::EndToEndContext { "" } else { " queue pair" };
+    match node.and_then(|node| Some((node.host()?.name(), node.device_name()))) {
+        Some((host, device)) if row.number.0 > 1 => {
+            format!("{}{noun} {} on {host} {device}", row.kind(), row.number)
+        }
+        _ => format!("{}{noun} {}", row.kind(), row.number),
+    }
+}
+
+fn about(
+    world: &World,
+    context: Key<Context>,
+    rule: &'static str,
+    text: impl Display,
+) -> Explanation {
+    let explanation = Explanation::new(rule, text);
+    match world.state.contexts.get(context) {
+        Some(context) => explanation.host(context.host).process(context.process),
+        None => explanation,
+    }
+}
+
+fn of_request(
+    world: &World,
+    pair: &Pair,
+    id: u64,
+    cause: Cause,
+    text: impl Display,
+) -> Explanation {
+    about(world, pair.row.context, cause.rule(), text)
+        .queue_pair(pair.row.number)
+        .work_request(id)
+        .fix(cause.fix())
+}
+
+pub fn failed_receive(
+    world: &World,
+    pair: &Pair,
+    sender: &Pair,
+    id: u64,
+    status: Status,
+    cause: Cause,
+) {
+    let (receiver, sender) = (name(world, pair), name(world, sender));
+    let text = format!(
+        "a receive of {receiver}, for a message from {sender}, failed with status {} ({status}): {cause}",
+        status as u8
+    );
+    world.logbook.record(of_request(world, pair, id, cause, text));
+}
+
+pub fn garbage(world: &World, pair: &Pair, queue: &str) {
+    let text = format!(
+        "the {queue} queue of {} has been written over, so the queue pair has failed",
+        name(world, pair)
+    );
+    world.logbook.record(
+        about(world, pair.row.context, "ring-corrupt", text)
+            .queue_pair(pair.row.number)
+            .fix(Cause::Malformed.fix()),
+    );
+}
+
+pub fn overrun(world: &World, queue: Key<CompletionQueue>, slot: u32, feeders: usize) {
+    let Some(row) = world.state.completion_queues.get(queue) else { return };
+    let (size, pair) = (row.ring.geometry.depth, world.pairs.get(slot));
+    let feeder = pair.map_or("a queue pair that is gone".into(), |pair| name(world, pair));
+    let text = format!(
+        "a completion queue of size {size} overran: it was full when {feeder} fed it; all {feeders} queue pairs that feed it have failed"
+    );
+    let explanation = about(world, row.context, "completion-queue-overrun", text)
+        .fix("poll sooner, or make it as large as all its send and receive queues together");
+    world.logbook.record(match pair {
+        Some(pair) => explanation.queue_pair(pair.row.number),
+        None => explanation,
+    });
+}
+
+impl Batch<'_> {
+    pub fn explain_failure(&mut self, header: &SendHeader, status: Status, cause: Cause) {
+        let operation = SendOpcode::try_from(header.opcode)
+            .map_or("request".into(), |opcode| format!("{opcode:?}"));
+        let text = format!(
+            "{operation} {} failed with status {} ({status}): {}",
+            self.ends(),
+            status as u8,
+            self.in_full(cause)
+        );
+        self.world.logbook.record(of_request(self.world, self.pair, header.id, cause, text));
+    }
+
+    /// Explains a drop that no completion will, unless it was the last to be explained.
+    pub fn explain_discard(&mut self, why: Discard, id: u64) {
+        let link = &self.link.row;
+        let is_reliable = matches!(
+            link.kind(),
+            QueuePairKind::ReliableConnected
+                | QueuePairKind::XrcSend
+                | QueuePairKind::EndToEndContext
+        );
+        let will_complete =
+            is_reliable && (link.path.timeout != 0 || self.plan.sender.requester.is_idle());
+        if will_complete || self.recollection.explained.replace(why) == Some(why) {
+            return;
+        }
+        let (cause, outcome) = (
+            Cause::Discarded(why),
+            if is_reliable { "waits for ever, since its timeout is 0" } else { "was dropped" },
+        );
+        let text = format!("a message {} {outcome}: {}", self.ends(), self.in_full(cause));
+        self.world.logbook.record(of_request(self.world, self.pair, id, cause, text));
+    }
+
+    /// Explains what an unreliable responder refuses without a word to either end.
+    pub fn explain_refusal(&mut self, id: u64, cause: Cause) {
+        let text = format!("a message {} was dropped: {cause}", self.ends());
+        self.world.logbook.record(of_request(self.world, self.pair, id, cause, text));
+    }
+
+    /// Explains, once, why a request that retries for ever is waiting.
+    pub fn explain_wait(&mut self, id: u64, cause: Cause) {
+        if self.recollection.explained.replace(Discard::NoReceive) != Some(Discard::NoReceive) {
+            let text = format!("a message {} is waiting: {cause}", self.ends());
+            let explanation =
+                of_request(self.world, self.pair, id, cause, text).severity(Severity::Warning);
+            self.world
+                .logbook
+                .record(explanation.fix("post a receive at the peer, and again after a RESET"));
+        }
+    }
+
+    fn ends(&self) -> String {
+        let (world, link, from) = (self.world, &self.link.row, name(self.world, self.pair));
+        let peer =
+            self.inbox.as_ref().map(|inbox| inbox.pair).or_else(|| {
+                world.pair_numbered(link.destination).filter(|_| link.destination.0 > 1)
+            });
+        let route = self.way.as_ref().map_or(&link.path.route, |way| &way.path.route);
+        let address = if route.destination_lid.0 == 0 {
+            format!("GID {}", route.destination_gid)
+        } else {
+            format!("LID {}", route.destination_lid)
+        };
+        match peer {
+            Some(peer) => format!("from {from} to {}", name(world, peer)),
+            None if link.destination.0 > 1 => {
+                format!("from {from} to queue pair {} at {address}", link.destination)
+            }
+            None if self.way.is_some() => format!("from {from} to {address}"),
+            None => format!("from {from}"),
+        }
+    }
+
+    /// The cause, with the hop that drops the packets.
+    fn in_full(&mut self, cause: Cause) -> String {
+        let (Cause::NoAnswer { why, .. } | Cause::Discarded(why)) = cause else {
+            return cause.to_string();
+        };
+        let (world, ways) = (self.world, &mut self.bench.ways);
+        let mut way_of =
+            |pair: &Pair| ways.find(&world.subnet, pair.row.node, &pair.row.path, false);
+        let way = match why {
+            Discard::NoPath(_) => self.way.clone().or_else(|| way_of(self.link)),
+            Discard::NoPathBack(_) => {
+                world.pair_numbered(self.link.row.destination).and_then(way_of)
+            }
+            _ => None,
+        };
+        match way.as_ref().and_then(|way| way.end.as_ref().err()) {
+            Some(loss) => format!("{cause}: {loss}"),
+            None => cause.to_string(),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The check of a key, and the way from a checked key to bytes.
+
+use softib_hca_protocol::queues::{Access, Cause, KeyProblem, ListEntry, Piece, Side};
+use softib_ipc::store::Key;
+
+use super::Span;
+use crate::engine::World;
+use crate::state::{Backing, KeyKind, MemoryKey, QueuePair};
+
+/// What a key is shown for.
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    /// Which of a region's two keys it must be.
+    pub side: Side,
+    pub domain: u64,
+    pub queue_pair: Key<QueuePair>,
+    pub needed: Access,
+}
+
+/// A key that has passed its check, and the offset in it of the bytes asked for.
+pub struct Grant {
+    pub row: MemoryKey,
+    offset: u64,
+}
+
+/// The row that a key names, valid or not.
+#[inline]
+pub fn find_key(
+    world: &World,
+    key: u32,
+    side: Side,
+    domain: u64,
+) -> Result<(Key<MemoryKey>, MemoryKey), KeyProblem> {
+    let (index, tag) = MemoryKey::split(key);
+    let found = world.state.keys.key_at(index).ok_or(KeyProblem::Unknown)?;
+    let row = world.state.keys.rows().get(index);
+    if tag != if side == Side::Local { row.local_tag } else { row.remote_tag } {
+        return Err(wrong_tag(index, tag, side, &row));
+    }
+    if row.domain == domain { Ok((found, row)) } else { Err(KeyProblem::OtherDomain) }
+}
+
+#[cold]
+fn wrong_tag(index: u32, tag: u8, side: Side, row: &MemoryKey) -> KeyProblem {
+    match side {
+        _ if row.kind.is_window() => KeyProblem::Unknown,
+        Side::Remote if tag == row.local_tag => {
+            KeyProblem::IsLocalKey { remote_key: MemoryKey::number(index, row.remote_tag) }
+        }
+        Side::Local if tag == row.remote_tag => KeyProblem::IsRemoteKey,
+        _ => KeyProblem::Unknown,
+    }
+}
+
+impl Purpose {
+    #[inline]
+    pub fn check(
+        &self,
+        world: &World,
+        key: u32,
+        address: u64,
+        length: u64,
+    ) -> Result<Grant, KeyProblem> {
+        let (_, row) = find_key(world, key, self.side, self.domain)?;
+        let offset = address.wrapping_sub(row.iova);
+        if row.valid == 0 {
+            Err(KeyProblem::Invalid)
+        } else if row.kind.is_window() && self.side == Side::Local {
+            Err(KeyProblem::IsRemoteKey)
+        } else if row.kind == KeyKind::WINDOW_2 && row.queue_pair != self.queue_pair {
+            Err(KeyProblem::OtherQueuePair)
+        } else if !row.access.contains(self.needed) {
+            Err(KeyProblem::Denied { needed: self.needed, granted: row.access })
+        } else if address < row.iova || offset > row.length || length > row.length - offset {
+            Err(KeyProblem::OutOfBounds { address, length, start: row.iova, size: row.length })
+        } else {
+            Ok(Grant { row, offset })
+        }
+    }
+
+    /// Appends the spans of `length` bytes, from `skipped` on, of a scatter or gather list that is
+    /// long enough. Each piece that they touch is checked whole.
+    #[inline]
+    pub fn spans<'a>(
+        &self,
+        world: &'a World,
+        pieces: &[Piece],
+        mut skipped: u32,
+        mut length: u32,
+        spans: &mut Vec<Span<'a>>,
+    ) -> Result<(), Cause> {
+        for piece in pieces {
+            let taken = piece.length.saturating_sub(skipped).min(length);
+            if taken > 0 {
+                let grant = self.check(world, piece.key, piece.address, piece.length.into());
+                grant
+                    .and_then(|grant| grant.spans(world, skipped, taken, spans))
+                    .map_err(|problem| self.cause(piece.key, problem))?;
+            }
+            (skipped, length) = (skipped.saturating_sub(piece.length), length - taken);
+        }
+        Ok(())
+    }
+
+    pub fn cause(&self, key: u32, problem: KeyProblem) -> Cause {
+        Cause::Key { side: self.side, key, problem }
+    }
+}
+
+impl Grant {
+    /// Appends the spans of `length` granted bytes, from `skipped` on.
+    #[inline]
+    pub fn spans<'a>(
+        &self,
+        world: &'a World,
+        skipped: u32,
+        length: u32,
+        spans: &mut Vec<Span<'a>>,
+    ) -> Result<(), KeyProblem> {
+        let backing = self.row.backing.from(self.offset + u64::from(skipped));
+        if backing.entries > 0 {
+            return self
+                .listed_spans(world, backing.address, length, spans)
+                .ok_or(KeyProblem::BadList);
+        }
+        spans.push(if backing.placement.is_some() {
+            let segment = world.segment(self.row.context, backing.placement.segment);
+            segment
+                .and_then(|memory| Span::mapped(memory, backing.placement.offset as usize, length))
+                .ok_or(KeyProblem::Invalid)?
+        } else {
+            Span::foreign(backing.address, length)
+        });
+        Ok(())
+    }
+
+    /// The list is its owner's, and can name only its owner's memory; so it need not be honest.
+    fn listed_spans(
+        &self,
+        world: &World,
+        mut offset: u64,
+        mut length: u32,
+        spans: &mut Vec<Span<'_>>,
+    ) -> Option<()> {
+        let (list, entries) = (self.row.backing.placement, self.row.backing.entries as usize);
+        let memory = world.segment(self.row.context, list.segment)?;
+        let entry = |index: usize| {
+            let offset = (list.offset as usize).checked_add(index * size_of::<ListEntry>())?;
+            memory.read::<ListEntry>(offset).ok().filter(|_| index < entries)
+        };
+        let (mut index, mut beyond) = (0, entries);
+        while index < beyond {
+            let middle = index.midpoint(beyond);
+            if entry(middle)?.end <= offset { index = middle + 1 } else { beyond = middle }
+        }
+        let mut start = if index == 0 { 0 } else { entry(index - 1)?.end };
+        while length > 0 {
+            let ListEntry { address, end } = entry(index)?;
+            let taken = end.checked_sub(offset)?.min(length.into()) as u32;
+            spans.push(Span::foreign(address.wrapping_add(offset.checked_sub(start)?), taken));
+            (index, start, offset, length) =
+                (index + 1, end, offset + u64::from(taken), length - taken);
+        }
+        Some(())
+    }
+
+    /// The memory from the first byte that was asked for.
+    pub fn backing(&self) -> Backing {
+        self.row.backing.from(self.offset)
+    }
+
+    /// Whether the client's own library knows this memory by the addresses that requests use.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        let MemoryKey { kind, iova, backing, access, .. } = self.row;
+        kind == KeyKind::REGION
+            && backing.entries == 0
+            && iova == backing.address
+            && iova != 0
+            && !access.contains(Access::ON_DEMAND)
+    }
+}

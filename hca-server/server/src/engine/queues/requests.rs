@@ -1,0 +1,212 @@
+//! Reading a send queue, and completing its requests.
+
+use std::ops::Range;
+
+use softib_hca_protocol::queues::{
+    ATOMIC_BYTES, Access, CARRIED_BYTES, Cause, Completion, CompletionOpcode, MAX_MESSAGE_BYTES,
+    MAX_PIECES, Piece, Ring, SendFlags, SendHeader, SendOpcode, Side, Status,
+};
+use softib_hca_protocol::{QueuePairFlags, QueuePairKind};
+use softib_transport::{Operation, Requests, Shape, packets_for};
+use zerocopy::IntoBytes;
+
+use super::Staged;
+use crate::engine::World;
+use crate::engine::memory::{Purpose, Span};
+use crate::engine::world::Pair;
+
+/// A private, checked copy of a send work request.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub position: u32,
+    pub header: SendHeader,
+    pub opcode: SendOpcode,
+    pub length: u32,
+}
+
+impl Request {
+    /// Reads the request at `position`, and its pieces into `pieces`.
+    #[inline]
+    pub fn read(
+        pair: &Pair,
+        ring: &Ring,
+        position: u32,
+        pieces: &mut [Piece; MAX_PIECES],
+    ) -> Result<Self, (Status, Cause)> {
+        const MALFORMED: (Status, Cause) = (Status::LocalOperation, Cause::Malformed);
+        let header: SendHeader = ring.read(position, 0);
+        let opcode = SendOpcode::try_from(header.opcode).map_err(|_| MALFORMED)?;
+        let (count, geometry) = (usize::from(header.count), ring.geometry());
+        let length = if header.flags.contains(SendFlags::INLINE) {
+            (count <= geometry.inline_room() && !opcode.fetches())
+                .then_some(count as u64)
+                .ok_or(MALFORMED)?
+        } else {
+            let pieces = pieces
+                .get_mut(..count)
+                .filter(|_| count <= usize::from(geometry.max_pieces))
+                .ok_or(MALFORMED)?;
+            match pieces {
+                [piece] => *piece = ring.read::<Piece>(position, SendHeader::BYTES),
+                _ => ring.read_bytes(position, SendHeader::BYTES, pieces.as_mut_bytes()),
+            }
+            pieces.iter().map(|piece| u64::from(piece.length)).sum::<u64>()
+        };
+        let is_atomic = matches!(
+            opcode,
+            SendOpcode::CompareAndSwap | SendOpcode::FetchAndAdd | SendOpcode::AtomicWrite
+        );
+        if !supports(pair.row.kind(), opcode) {
+            Err((Status::LocalOperation, Cause::Unsupported(opcode)))
+        } else if length > u64::from(MAX_MESSAGE_BYTES) {
+            Err((Status::LocalLength, Cause::TooLong { length, limit: MAX_MESSAGE_BYTES }))
+        } else if is_atomic && length != u64::from(ATOMIC_BYTES) {
+            Err((Status::LocalLength, Cause::BadAtomic { address: header.remote_address, length }))
+        } else {
+            Ok(Self { position, header, opcode, length: length as u32 })
+        }
+    }
+
+    #[inline]
+    pub fn operation(&self) -> Operation {
+        match self.opcode.completes_as() {
+            CompletionOpcode::Write | CompletionOpcode::AtomicWrite => Operation::Write,
+            CompletionOpcode::Read => Operation::Read,
+            CompletionOpcode::CompareAndSwap | CompletionOpcode::FetchAndAdd => Operation::Atomic,
+            _ => Operation::Send,
+        }
+    }
+
+    #[inline]
+    pub fn shape(&self, mtu: u32) -> Shape {
+        let fenced = self.header.flags.contains(SendFlags::FENCE);
+        Shape { packets: packets_for(self.length, mtu), fetches: self.opcode.fetches(), fenced }
+    }
+
+    /// Appends the spans of a part of the request's own memory. `pieces` are the ones read with it.
+    #[inline]
+    pub fn spans<'a>(
+        &self,
+        world: &'a World,
+        pair: &'a Pair,
+        pieces: &[Piece],
+        part: Range<u32>,
+        spans: &mut Vec<Span<'a>>,
+    ) -> Result<(), Cause> {
+        let length = part.end - part.start;
+        if self.header.flags.contains(SendFlags::INLINE) {
+            let (memory, offset) = pair
+                .sends
+                .as_ref()
+                .ok_or(Cause::Malformed)?
+                .locate(self.position, SendHeader::BYTES);
+            spans.push(
+                Span::mapped(memory, offset + part.start as usize, length)
+                    .ok_or(Cause::Malformed)?,
+            );
+            return Ok(());
+        }
+        let needed = if self.opcode.fetches() { Access::LOCAL_WRITE } else { Access::empty() };
+        let purpose =
+            Purpose { side: Side::Local, domain: pair.row.domain, queue_pair: pair.key, needed };
+        purpose.spans(world, &pieces[..self.header.count.into()], part.start, length, spans)
+    }
+}
+
+#[inline]
+fn supports(kind: QueuePairKind, opcode: SendOpcode) -> bool {
+    use SendOpcode::*;
+    match kind {
+        QueuePairKind::ReliableConnected | QueuePairKind::XrcSend => true,
+        QueuePairKind::UnreliableConnected => !opcode.fetches() && opcode != AtomicWrite,
+        QueuePairKind::ReliableDatagram => !matches!(opcode, SendWithInvalidate | AtomicWrite),
+        _ => matches!(opcode, Send | SendWithImmediate),
+    }
+}
+
+/// A send queue, as the transport sees it.
+pub struct SendQueue<'a> {
+    pub pair: &'a Pair,
+    pub mtu: u32,
+    /// The request in hand, which need not be read again.
+    pub current: Option<&'a Request>,
+    pub staged: &'a mut Vec<Staged>,
+}
+
+impl SendQueue<'_> {
+    #[inline]
+    fn request(&self, position: u32) -> Option<Request> {
+        match self.current {
+            Some(request) if request.position == position => Some(*request),
+            _ => self.read_again(position),
+        }
+    }
+
+    #[cold]
+    fn read_again(&self, position: u32) -> Option<Request> {
+        Request::read(
+            self.pair,
+            self.pair.sends.as_ref()?,
+            position,
+            &mut [Piece::default(); MAX_PIECES],
+        )
+        .ok()
+    }
+
+    /// Completes a request with an error, whether or not it is signalled, and returns its header.
+    pub fn fail(&mut self, position: u32, status: Status, cause: Cause) -> SendHeader {
+        let header =
+            self.pair.sends.as_ref().map(|ring| ring.read(position, 0)).unwrap_or_default();
+        self.stage(position, &header, status, 0, cause.encode());
+        header
+    }
+
+    #[inline]
+    fn stage(
+        &mut self,
+        position: u32,
+        header: &SendHeader,
+        status: Status,
+        length: u32,
+        extra: [u8; CARRIED_BYTES],
+    ) {
+        let opcode = SendOpcode::try_from(header.opcode)
+            .map_or(CompletionOpcode::Send, SendOpcode::completes_as);
+        let (slot, row) = (self.pair.key.index(), &self.pair.row);
+        let completion = Completion {
+            id: header.id,
+            status: status as u8,
+            opcode: opcode as u8,
+            length,
+            queue_pair: row.number,
+            slot_or_key: slot,
+            released: position.wrapping_add(1),
+            ..Completion::default()
+        };
+        self.staged.push(Staged {
+            queue: row.send_completions,
+            slot,
+            solicited: false,
+            completion,
+            extra,
+        });
+    }
+}
+
+impl Requests for SendQueue<'_> {
+    #[inline]
+    fn shape(&mut self, position: u32) -> Shape {
+        let spoilt = Shape { packets: 1, fetches: false, fenced: false };
+        self.request(position).map_or(spoilt, |request| request.shape(self.mtu))
+    }
+
+    #[inline]
+    fn complete(&mut self, position: u32) {
+        let Some(Request { header, length, .. }) = self.request(position) else { return };
+        if header.flags.contains(SendFlags::SIGNALLED)
+            || self.pair.row.flags.contains(QueuePairFlags::SIGNAL_ALL)
+        {
+            self.stage(position, &header, Status::Success, length, [0; CARRIED_BYTES]);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The requester's side of the connected transports.
+
+use softib_hca_protocol::queues::{Cause, Discard, Ring, SendOpcode, Side, Status};
+use softib_hca_protocol::{EventKind, MigrationState, QueuePairKind, QueuePairState};
+use softib_ipc::memory::clock;
+use softib_transport::{Answer, Burst, Failure, Operation, Policy, Rejection, Run, Target};
+
+use super::Arrival;
+use super::respond::Reply;
+use crate::engine::batch::{Batch, Interruption, Planning, SLICE_BYTES};
+use crate::engine::queues::{Request, SendQueue};
+use crate::state::{QueuePair, Subject};
+
+/// The most packets under way: a quarter of the sequence space.
+const WINDOW: u32 = 1 << 22;
+/// The `rnr_retry` that means "for ever".
+const ENDLESS: u8 = 7;
+/// A sender that waits for ever is woken by the peer's next post, so its timer may grow to this
+/// many nanoseconds. It is still needed where several wait for one shared queue.
+const LONGEST_BACK_OFF: u64 = 10_000_000;
+/// After how many nanoseconds a wait for the peer's receives is explained.
+const LONG_STARVATION: u64 = 300_000_000;
+
+#[inline]
+fn policy(link: &QueuePair) -> Policy {
+    let timeout = link.path.timeout;
+    Policy {
+        timeout: (timeout != 0).then(|| softib_wire::timeout(timeout).as_nanos() as u64),
+        retries: link.retry_count,
+        not_ready_retries: link.rnr_retry,
+        // Adapters take a depth of 0 for 1.
+        fetch_depth: link.initiator_depth.max(1),
+        slice: SLICE_BYTES >> link.mtu().bytes().ilog2(),
+        window: WINDOW,
+    }
+}
+
+#[inline]
+fn cut(request: &Request, run: Run, mtu: u32) -> (Burst, u32) {
+    let (operation, header, start) = (request.operation(), &request.header, run.offset * mtu);
+    let length = (request.length - start).min(run.packets * mtu);
+    let is_read = operation == Operation::Read;
+    let (address, whole) = if is_read {
+        (header.remote_address.wrapping_add(start.into()), length)
+    } else {
+        (header.remote_address, request.length)
+    };
+    let (first, last) = (is_read || start == 0, is_read || start + length == request.length);
+    let target = Target { address, key: header.remote_key, length: whole };
+    (
+        Burst { operation, psn: run.psn, packets: run.packets, first, last, length, mtu, target },
+        start,
+    )
+}
+
+impl Batch<'_> {
+    #[inline]
+    pub(super) fn advance_connected(&mut self, ring: &Ring) -> Planning<bool> {
+        let policy = policy(&self.link.row);
+        let mut is_probe = false;
+        if let Some(deadline) =
+            self.plan.sender.requester.deadline().filter(|_| self.plan.burst == 0)
+        {
+            let now = self.now();
+            is_probe = now < deadline && self.plan.sender.requester.is_backing_off();
+            if is_probe {
+                self.plan.sender.requester.resume();
+            } else if let Err(failure) = self.plan.sender.requester.handle_timeout(now, &policy) {
+                return self.give_up(failure);
+            }
+        }
+        let requester = &self.plan.sender.requester;
+        let is_draining = self.pair.row.state() == QueuePairState::SendQueueDrained
+            && self.link.key == self.pair.key;
+        if requester.current() == self.tail || is_draining && !requester.current_has_begun() {
+            return Ok(false);
+        }
+        match self.read_request(ring) {
+            Ok(request) if request.opcode.is_local() => self.execute_locally(&request),
+            Ok(request) => self.send_run(&request, &policy, is_probe),
+            Err((status, cause)) => self.fail_in_turn(status, cause),
+        }
+    }
+
+    #[inline]
+    fn send_run(&mut self, request: &Request, policy: &Policy, is_probe: bool) -> Planning<bool> {
+        let (link, world) = (&self.link.row, self.world);
+        let shape = request.shape(link.mtu().bytes());
+        let Some(run) = self.plan.sender.requester.next_run(shape, policy) else {
+            return Ok(false);
+        };
+        let (burst, start) = cut(request, run, link.mtu().bytes());
+        self.near.clear();
+        if let Err(cause) = request.spans(
+            world,
+            self.pair,
+            &self.bench.pieces,
+            start..start + burst.length,
+            &mut self.near,
+        ) {
+            return self.fail_in_turn(Status::LocalProtection, cause);
+        }
+        let (Some(way), Some(requester)) =
+            (self.take_way(link.node, &link.path)?, world.process(self.pair.row.context))
+        else {
+            return Ok(false);
+        };
+        let answer = match self.deliver(&Arrival { request, way: &way, requester }, &burst)? {
+            Reply::Unreadable(address) => {
+                return self.fail_in_turn(
+                    Status::LocalProtection,
+                    Cause::Unmapped { side: Side::Local, address },
+                );
+            }
+            _ if link.kind() == QueuePairKind::UnreliableConnected => {
+                Some(Answer::Acknowledge(run.psn.plus(run.packets - 1)))
+            }
+            Reply::Answer(Answer::NotReady { .. }) if is_probe => return Err(Interruption::Futile),
+            Reply::Answer(answer) => Some(answer),
+            Reply::Silence => None,
+        };
+        self.plan.sender.requester.sent(shape, run);
+        answer.map_or(Ok(true), |answer| self.take_answer(answer, Some(request), policy))
+    }
+
+    #[inline]
+    fn take_answer(
+        &mut self,
+        answer: Answer,
+        request: Option<&Request>,
+        policy: &Policy,
+    ) -> Planning<bool> {
+        let mut queue = SendQueue {
+            pair: self.pair,
+            mtu: self.link.row.mtu().bytes(),
+            current: request,
+            staged: &mut self.bench.staged,
+        };
+        let outcome =
+            self.plan.sender.requester.handle_answer(answer, policy, &mut queue, clock::now);
+        match answer {
+            Answer::NotReady { .. } => self.starve(request.map_or(0, |request| request.header.id)),
+            _ => self.plan.sender.starved_since = 0,
+        }
+        outcome.map_or_else(|failure| self.give_up(failure), |()| Ok(true))
+    }
+
+    #[cold]
+    fn starve(&mut self, id: u64) {
+        let (now, sender) = (self.now(), &mut self.plan.sender);
+        if sender.starved_since == 0 {
+            (sender.starved_since, self.recollection.explained) = (now, None);
+        }
+        let waited = now - sender.starved_since;
+        if self.link.row.rnr_retry == ENDLESS && sender.requester.is_backing_off() {
+            sender.requester.postpone(now + (waited / 4).min(LONGEST_BACK_OFF));
+            if waited > LONG_STARVATION {
+                self.explain_wait(id, self.not_ready(waited));
+            }
+        }
+    }
+
+    fn not_ready(&self, waited: u64) -> Cause {
+        Cause::NotReady { retries: self.link.row.rnr_retry, milliseconds: waited / 1_000_000 }
+    }
+
+    #[cold]
+    fn give_up(&mut self, failure: Failure) -> Planning<bool> {
+        self.alone()?;
+        let link = self.link;
+        let (status, cause) = match failure {
+            Failure::RetriesExceeded if link.row.migration() == MigrationState::Armed => {
+                self.change(link, QueuePair::migrate)?;
+                self.notify(EventKind::PathMigrated, Subject::QueuePair(link.key))?;
+                self.plan.sender.requester.start_over();
+                return Ok(true);
+            }
+            Failure::RetriesExceeded => {
+                if link.key != self.pair.key {
+                    self.break_pair(link, Some(EventKind::QueuePairFatal))?;
+                }
+                let why = self
+                    .plan
+                    .discard
+                    .map(|(why, _)| why)
+                    .or(self.recollection.discard)
+                    .unwrap_or(Discard::Lost);
+                (
+                    Status::RetriesExceeded,
+                    Cause::NoAnswer { attempts: link.row.retry_count + 1, why },
+                )
+            }
+            Failure::NotReadyRetriesExceeded => {
+                let waited = self.now() - self.plan.sender.starved_since;
+                (Status::NotReadyRetriesExceeded, self.not_ready(waited))
+            }
+            Failure::Rejected(why) => (status_of(why), self.plan.refusal.unwrap_or(Cause::Refused)),
+        };
+        self.fail(status, cause)
+    }
+
+    #[inline]
+    pub(in crate::engine) fn arm_timer(&mut self) {
+        let requester = &mut self.plan.sender.requester;
+        if requester.in_flight() > 0 {
+            requester.arm_timer(&policy(&self.link.row), clock::now);
+        }
+    }
+
+    /// Executes a request that only changes keys, once all before it are complete.
+    #[cold]
+    pub(super) fn execute_locally(&mut self, request: &Request) -> Planning<bool> {
+        if !self.plan.sender.requester.is_idle() {
+            return Ok(false);
+        }
+        self.alone()?;
+        match self.rebind(request) {
+            Ok(()) => self.finish(request),
+            Err(cause) if request.opcode == SendOpcode::LocalInvalidate => {
+                return self.fail(Status::LocalOperation, cause);
+            }
+            Err(cause) => return self.fail(Status::WindowBind, cause),
+        }
+        Ok(true)
+    }
+}
+
+fn status_of(rejection: Rejection) -> Status {
+    match rejection {
+        Rejection::InvalidRequest => Status::RemoteInvalidRequest,
+        Rejection::Access => Status::RemoteAccess,
+        Rejection::Operation => Status::RemoteOperation,
+        Rejection::InvalidDatagram => Status::RemoteInvalidDatagram,
+    }
+}
