@@ -155,7 +155,7 @@ impl QKey {
     rkyv::Archive,
     rkyv::Serialize,
     rkyv::Deserialize,
-    num_enum::TryFromPrimitive,
+    num_enum::TryFromPrimitive
 )]
 #[repr(u8)]
 pub enum Mtu {

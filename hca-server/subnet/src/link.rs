@@ -25,7 +25,7 @@ use crate::{Counter, LinkLayer, Node, Port, PortId};
     TryFromPrimitive,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(u8)]
 pub enum PortState {
@@ -51,7 +51,7 @@ impl fmt::Display for PortState {
     TryFromPrimitive,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(u8)]
 pub enum PhysicalState {

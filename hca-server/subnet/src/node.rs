@@ -26,7 +26,7 @@ use crate::{Host, Port, PortId, Subnet};
     KnownLayout,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(transparent)]
 pub struct NodeId(pub u32);

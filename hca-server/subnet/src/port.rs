@@ -28,7 +28,7 @@ use crate::{LinkLayer, LinkRate, Node, NodeId, Subnet};
     KnownLayout,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(transparent)]
 pub struct PortId(pub u32);

@@ -3,10 +3,7 @@
 use softib_wire::Psn;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Answer, Rejection, not_ready_delay};
-
-/// The `rnr_retry` that means "for ever".
-const ENDLESS: u8 = 7;
+use crate::{Answer, Burst, Operation, Rejection, Target, not_ready_delay};
 
 /// What the transport needs to know of a work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +37,11 @@ pub struct Policy {
     pub window: u32,
 }
 
+impl Policy {
+    /// The `not_ready_retries` that means "for ever".
+    pub const ENDLESS: u8 = 7;
+}
+
 /// Packets of the current request that may go now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run {
@@ -47,6 +49,25 @@ pub struct Run {
     /// How many of the request's packets lie before these.
     pub offset: u32,
     pub packets: u32,
+}
+
+impl Run {
+    /// The run's burst. `whole` has the length of the whole request, whatever its operation.
+    #[inline]
+    pub fn burst(self, operation: Operation, whole: Target, mtu: u32) -> Burst {
+        let (Self { psn, packets, .. }, start) = (self, self.offset * mtu);
+        let length = (whole.length - start).min(packets * mtu);
+        let (first, last, target) = match operation {
+            // Each run of a read is a read of its own.
+            Operation::Read => (
+                true,
+                true,
+                Target { address: whole.address.wrapping_add(start.into()), length, ..whole },
+            ),
+            _ => (start == 0, start + length == whole.length, whole),
+        };
+        Burst { operation, psn, packets, first, last, length, mtu, target }
+    }
 }
 
 /// Why the oldest request has failed.
@@ -347,7 +368,7 @@ impl Requester {
         if self.is_backing_off() {
             return Ok(());
         }
-        if policy.not_ready_retries != ENDLESS {
+        if policy.not_ready_retries != Policy::ENDLESS {
             if self.not_ready_retries_used >= policy.not_ready_retries {
                 return Err(Failure::NotReadyRetriesExceeded);
             }

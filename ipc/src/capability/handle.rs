@@ -30,7 +30,7 @@ pub trait Kind: 'static {
     FromBytes,
     IntoBytes,
     Immutable,
-    KnownLayout,
+    KnownLayout
 )]
 #[rkyv(derive(Debug, Clone, Copy))]
 #[repr(transparent)]

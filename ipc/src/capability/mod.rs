@@ -13,7 +13,14 @@ pub use table::{Capabilities, Capability, MAX_DESCENDANTS};
 
 /// Why a handle or a ticket gives no access.
 #[derive(
-    Clone, Debug, PartialEq, Eq, thiserror::Error, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    thiserror::Error,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize
 )]
 #[rkyv(derive(Debug))]
 pub enum CapabilityError {

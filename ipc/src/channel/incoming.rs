@@ -84,9 +84,7 @@ impl ReplyTo {
 }
 
 /// A [`ReplyTo`] in the store: 16 bytes, aligned to 8. All zero answers nobody.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct DeferredReply {
     pub(super) client: ClientId,

@@ -9,9 +9,7 @@ use crate::memory::Plain;
 type Link = u32;
 
 /// The field by which a row is in a list: 8 bytes, aligned to 4.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Links {
     previous: Link,
@@ -19,9 +17,7 @@ pub struct Links {
 }
 
 /// The field in which an owner keeps a list: 8 bytes, aligned to 4. All zero is empty.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct ListHead {
     first: Link,

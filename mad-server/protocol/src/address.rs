@@ -19,7 +19,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
     FromBytes,
     IntoBytes,
     Immutable,
-    KnownLayout,
+    KnownLayout
 )]
 #[repr(C)]
 pub struct Address {

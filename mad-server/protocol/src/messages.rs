@@ -112,7 +112,7 @@ codes! {
     FromBytes,
     IntoBytes,
     Immutable,
-    KnownLayout,
+    KnownLayout
 )]
 #[repr(C)]
 pub struct Event {
@@ -146,7 +146,7 @@ pub struct Loss {
     Deserialize,
     FromBytes,
     IntoBytes,
-    Immutable,
+    Immutable
 )]
 #[repr(C)]
 pub struct Statistics {

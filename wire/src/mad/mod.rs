@@ -56,7 +56,7 @@ macro_rules! attributes {
     KnownLayout,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(transparent)]
 pub struct Mad(pub [u8; MAD_SIZE]);

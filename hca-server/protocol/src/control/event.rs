@@ -64,7 +64,7 @@ messages! {
     KnownLayout,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(C)]
 pub struct Event {

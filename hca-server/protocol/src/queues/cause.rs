@@ -31,7 +31,7 @@ impl fmt::Display for Side {
     thiserror::Error,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 pub enum KeyProblem {
     #[error("names no region or window: it was never valid, or has been deregistered")]
@@ -72,7 +72,7 @@ pub enum KeyProblem {
     thiserror::Error,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 pub enum Discard {
     #[error("the packets or their answers were lost")]
@@ -115,7 +115,7 @@ pub enum Discard {
     thiserror::Error,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 pub enum Cause {
     #[error("the queue pair is in an error state, so its requests are flushed")]

@@ -15,7 +15,7 @@ use super::{Access, CompletionOpcode, Placement, Route};
     num_enum::TryFromPrimitive,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(u8)]
 pub enum SendOpcode {
@@ -70,9 +70,7 @@ impl SendOpcode {
 }
 
 /// A request's options, with libibverbs' values.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 pub struct SendFlags(u8);
 
@@ -87,9 +85,7 @@ bitflags::bitflags! {
 }
 
 /// One element of a scatter or gather list; the same layout as `ibv_sge`.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Piece {
     pub address: u64,
@@ -99,9 +95,7 @@ pub struct Piece {
 
 /// One buffer of a region that is a list of buffers. The list lies in a segment of the region's
 /// owner, who keeps it there while the region is valid.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct ListEntry {
     /// The buffer's address in its owner's process.

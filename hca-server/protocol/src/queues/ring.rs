@@ -25,7 +25,7 @@ use super::{
     KnownLayout,
     rkyv::Archive,
     rkyv::Serialize,
-    rkyv::Deserialize,
+    rkyv::Deserialize
 )]
 #[repr(C)]
 pub struct Placement {
@@ -46,9 +46,7 @@ impl Placement {
 }
 
 /// The shape of a ring. Both sides derive it from the capacities that were granted.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Geometry {
     /// How many entries may wait.

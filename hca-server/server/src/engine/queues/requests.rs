@@ -7,7 +7,7 @@ use softib_hca_protocol::queues::{
     MAX_PIECES, Piece, Ring, SendFlags, SendHeader, SendOpcode, Side, Status,
 };
 use softib_hca_protocol::{QueuePairFlags, QueuePairKind};
-use softib_transport::{Operation, Requests, Shape, packets_for};
+use softib_transport::{Operation, Requests, Shape, Target, packets_for};
 use zerocopy::IntoBytes;
 
 use super::Staged;
@@ -74,6 +74,15 @@ impl Request {
             CompletionOpcode::Read => Operation::Read,
             CompletionOpcode::CompareAndSwap | CompletionOpcode::FetchAndAdd => Operation::Atomic,
             _ => Operation::Send,
+        }
+    }
+
+    #[inline]
+    pub fn target(&self) -> Target {
+        Target {
+            address: self.header.remote_address,
+            key: self.header.remote_key,
+            length: self.length,
         }
     }
 

@@ -3,7 +3,7 @@
 use softib_hca_protocol::queues::{Cause, Discard, Ring, SendOpcode, Side, Status};
 use softib_hca_protocol::{EventKind, MigrationState, QueuePairKind, QueuePairState};
 use softib_ipc::memory::clock;
-use softib_transport::{Answer, Burst, Failure, Operation, Policy, Rejection, Run, Target};
+use softib_transport::{Answer, Failure, Policy, Rejection};
 
 use super::Arrival;
 use super::respond::Reply;
@@ -13,8 +13,6 @@ use crate::state::{QueuePair, Subject};
 
 /// The most packets under way: a quarter of the sequence space.
 const WINDOW: u32 = 1 << 22;
-/// The `rnr_retry` that means "for ever".
-const ENDLESS: u8 = 7;
 /// A sender that waits for ever is woken by the peer's next post, so its timer may grow to this
 /// many nanoseconds. It is still needed where several wait for one shared queue.
 const LONGEST_BACK_OFF: u64 = 10_000_000;
@@ -33,24 +31,6 @@ fn policy(link: &QueuePair) -> Policy {
         slice: SLICE_BYTES >> link.mtu().bytes().ilog2(),
         window: WINDOW,
     }
-}
-
-#[inline]
-fn cut(request: &Request, run: Run, mtu: u32) -> (Burst, u32) {
-    let (operation, header, start) = (request.operation(), &request.header, run.offset * mtu);
-    let length = (request.length - start).min(run.packets * mtu);
-    let is_read = operation == Operation::Read;
-    let (address, whole) = if is_read {
-        (header.remote_address.wrapping_add(start.into()), length)
-    } else {
-        (header.remote_address, request.length)
-    };
-    let (first, last) = (is_read || start == 0, is_read || start + length == request.length);
-    let target = Target { address, key: header.remote_key, length: whole };
-    (
-        Burst { operation, psn: run.psn, packets: run.packets, first, last, length, mtu, target },
-        start,
-    )
 }
 
 impl Batch<'_> {
@@ -85,11 +65,13 @@ impl Batch<'_> {
     #[inline]
     fn send_run(&mut self, request: &Request, policy: &Policy, is_probe: bool) -> Planning<bool> {
         let (link, world) = (&self.link.row, self.world);
-        let shape = request.shape(link.mtu().bytes());
+        let mtu = link.mtu().bytes();
+        let shape = request.shape(mtu);
         let Some(run) = self.plan.sender.requester.next_run(shape, policy) else {
             return Ok(false);
         };
-        let (burst, start) = cut(request, run, link.mtu().bytes());
+        let (burst, start) =
+            (run.burst(request.operation(), request.target(), mtu), run.offset * mtu);
         self.near.clear();
         if let Err(cause) = request.spans(
             world,
@@ -152,7 +134,7 @@ impl Batch<'_> {
             (sender.starved_since, self.recollection.explained) = (now, None);
         }
         let waited = now - sender.starved_since;
-        if self.link.row.rnr_retry == ENDLESS && sender.requester.is_backing_off() {
+        if self.link.row.rnr_retry == Policy::ENDLESS && sender.requester.is_backing_off() {
             sender.requester.postpone(now + (waited / 4).min(LONGEST_BACK_OFF));
             if waited > LONG_STARVATION {
                 self.explain_wait(id, self.not_ready(waited));
