@@ -20,6 +20,7 @@ mod object;
 mod queue_pair;
 mod refusal;
 mod shared_receive_queue;
+mod transitions;
 
 pub use adapter::*;
 pub use calls::*;
@@ -32,3 +33,4 @@ pub use object::*;
 pub use queue_pair::*;
 pub use refusal::*;
 pub use shared_receive_queue::*;
+pub use transitions::*;
