@@ -1,5 +1,6 @@
 //! What can go wrong, with its cause.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
@@ -8,6 +9,8 @@ use softib_ipc::channel::{CallError, ConnectError};
 use softib_ipc::event::EventError;
 use softib_ipc::memory::MemoryError;
 use softib_runtime::FabricError;
+
+use crate::Failure;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -19,6 +22,11 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error(transparent)]
     Post(#[from] PostError),
+    /// A work request completed with an error.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    #[error("nothing came within {0:?}")]
+    TimedOut(Duration),
     #[error(transparent)]
     Fabric(#[from] FabricError),
     #[error("cannot start a fabric with `{program}`: {reason}")]
@@ -59,6 +67,7 @@ impl Error {
             Self::Call(CallError::TooLarge { .. }) => Errno::INVAL,
             Self::Fabric(_) | Self::Connect(_) => Errno::NODEV,
             Self::Forked => Errno::ACCESS,
+            Self::TimedOut(_) => Errno::TIMEDOUT,
             Self::Memory(MemoryError::System(errno)) => *errno,
             Self::Memory(_) => Errno::INVAL,
             Self::System(error) => Errno::from_io_error(error).unwrap_or(Errno::IO),

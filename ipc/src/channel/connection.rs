@@ -184,6 +184,11 @@ impl<P> Connection<P> {
         self.caller.is_closed()
     }
 
+    /// The process that made the channel, unless it is outside this one's PID namespace.
+    pub fn supervisor(&self) -> Option<rustix::process::Pid> {
+        rustix::process::Pid::from_raw(socket::peer(&self.caller.wires.socket).ok()?.pid)
+    }
+
     /// Ends the connection now, and fails the calls that wait. A forked child ends nothing.
     pub fn close(&self) {
         if !self.is_inherited() {

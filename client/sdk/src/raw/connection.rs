@@ -82,10 +82,14 @@ impl Connection {
     /// Under Yama, lets the supervisor's children reach this process's memory. Without Yama the
     /// call fails, and is not needed.
     pub(super) fn admit_servers(&self) {
-        let [socket, _] = self.descriptors();
-        if let Ok(supervisor) = rustix::net::sockopt::socket_peercred(socket) {
-            let _ = set_ptracer(PTracer::ProcessID(supervisor.pid));
+        if let Some(supervisor) = self.channel.supervisor() {
+            let _ = set_ptracer(PTracer::ProcessID(supervisor));
         }
+    }
+
+    /// Fails once the fabric is gone.
+    pub fn check_alive(&self) -> Result<()> {
+        if self.channel.is_closed() { Err(Error::FabricGone) } else { Ok(()) }
     }
 
     /// Fails in a forked child, where a lock may be held by a thread that no longer exists.

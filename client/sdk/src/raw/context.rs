@@ -39,7 +39,7 @@ impl Context {
         let (opened, _) = connection.exchange(Open { adapter }, memory.as_slice())?;
 
         let heap = Heap::new();
-        let mut page = heap.allocate(&connection, Doorbell::BYTES)?;
+        let page = heap.allocate(&connection, Doorbell::BYTES)?;
         page.abandon(); // The server reads it for as long as the context lasts.
         let ((), board) = connection.fetch(SetDoorbell { page: page.placement() })?;
         let doorbell = Arc::new(Doorbell::new(&page, &SharedMemory::map(board)?, opened.context)?);

@@ -47,7 +47,7 @@ impl Lifetime {
 impl Drop for Lifetime {
     fn drop(&mut self) {
         if !self.has_ended() && self.destroy().is_err() {
-            self.blocks.get_mut().into_iter().flatten().for_each(Block::abandon);
+            lock(&self.blocks).iter().for_each(Block::abandon);
         }
     }
 }

@@ -6,6 +6,8 @@
 
 use std::ops::{Deref, Range};
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rustix::mm::{Advice, madvise};
@@ -49,7 +51,8 @@ struct Segment {
 pub struct Block {
     memory: SharedMemory,
     placement: Placement,
-    heap: Option<Arc<Heap>>,
+    heap: Arc<Heap>,
+    abandoned: AtomicBool,
 }
 
 impl Heap {
@@ -90,7 +93,7 @@ impl Heap {
         let segment = state.segment_at(address).expect("free ranges lie in segments");
         let placement = segment.place(address);
         let memory = segment.memory.range(placement.offset as usize, bytes)?;
-        Ok(Block { memory, placement, heap: Some(self.clone()) })
+        Ok(Block { memory, placement, heap: self.clone(), abandoned: AtomicBool::new(false) })
     }
 
     /// Where a range of addresses lies, if all of it lies in one segment.
@@ -178,8 +181,8 @@ impl Block {
     }
 
     /// Keeps the block from ever being used again, because the server may still touch it.
-    pub fn abandon(&mut self) {
-        self.heap = None;
+    pub fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
     }
 }
 
@@ -194,9 +197,9 @@ impl Deref for Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let Some(heap) = &self.heap {
+        if !*self.abandoned.get_mut() {
             let start = self.address() as usize;
-            heap.free(start..start + footprint(self.memory.len()));
+            self.heap.free(start..start + footprint(self.memory.len()));
         }
     }
 }
