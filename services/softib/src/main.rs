@@ -2,6 +2,7 @@
 
 mod blueprint;
 mod commands;
+mod doctor;
 mod explanations;
 mod isolation;
 mod launch;

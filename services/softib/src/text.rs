@@ -4,25 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde::Serialize;
+pub use softib_observer::printable;
 
 /// Writes one of SoftIB's own messages to standard error.
 pub fn say(message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(printable).collect();
     let _ = io::stderr().write_all(format!("softib: {}\n", lines.join("\n")).as_bytes());
-}
-
-/// `text` with nothing in it that a terminal would obey.
-pub fn printable(text: &str) -> String {
-    let reorders = |it| matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() || reorders(character) {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }
 
 /// Prints `value` as one line of JSON.
@@ -58,11 +45,6 @@ pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>)
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn escape_sequences_become_plain_text() {
-        assert_eq!(printable("né\x1b[2J\r\u{202e}"), r"né\u{1b}[2J\r\u{202e}");
-    }
 
     #[test]
     fn columns_line_up() {

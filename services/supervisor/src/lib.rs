@@ -26,5 +26,5 @@ pub const SUPERVISE_COMMAND: &str = "supervise";
 /// The hidden subcommand that must call [`Service::run`] on the service that its argument names.
 pub const SERVE_COMMAND: &str = "serve";
 
-/// Marks a process that must not outlive the private fabric whose directory is the value.
+/// Marks a process that must not outlive the fabric whose directory is the value.
 pub const OWNER_VARIABLE: &str = "SOFTIB_OWNER";

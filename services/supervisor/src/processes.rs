@@ -11,7 +11,7 @@ use std::{fs, str};
 use rustix::process::{Pid, Signal};
 
 /// A command that starts this binary again, even if its file has been replaced since.
-pub(crate) fn this_program() -> Command {
+pub fn this_program() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("softib").env_remove("LD_PRELOAD").env_remove(crate::OWNER_VARIABLE);
     command

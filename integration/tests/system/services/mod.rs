@@ -2,5 +2,6 @@
 
 mod commands;
 mod configuration;
+mod doctor;
 mod lifetime;
 mod restart;

@@ -8,8 +8,8 @@ use clap::Args;
 use softib_runtime::Location;
 
 use super::find_host;
-use crate::isolation;
 use crate::launch::{self, LaunchError};
+use crate::{doctor, isolation};
 
 #[derive(Args)]
 pub struct Exec {
@@ -25,6 +25,7 @@ impl Exec {
     pub fn run(self) -> Result<()> {
         let location = enter_current_fabric()?;
         let host = find_host(&location.hosts()?, &self.host)?;
+        doctor::warn_about(&self.command[0]);
         let mut command = launch::command(&location, &host, &self.command);
         let error = command.exec();
         Err(LaunchError::new(&command, error).into())

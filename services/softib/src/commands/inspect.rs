@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use softib_runtime::Location;
+use softib_runtime::control::Status;
 
 use crate::text;
 
@@ -25,12 +26,7 @@ pub fn status(format: Format) -> Result<()> {
         document["hosts"] = json!(hosts);
         return Ok(text::print_json(&document)?);
     }
-    let rows = status.services.iter().map(|service| {
-        let pid = service.pid.map_or("-".to_owned(), |pid| pid.to_string());
-        let state = format!("{:?}", service.state).to_lowercase();
-        [service.name.clone(), state, pid, service.restarts.to_string()]
-    });
-    let table = text::table(["SERVICE", "STATE", "PID", "RESTARTS"], rows);
+    let table = service_table(&status);
     let (directory, isolated) =
         (location.directory().display(), if status.isolated { ", isolated" } else { "" });
     Ok(write!(
@@ -38,6 +34,15 @@ pub fn status(format: Format) -> Result<()> {
         "{directory}: {hosts} hosts, seed {}{isolated}\n\n{table}",
         status.seed
     )?)
+}
+
+pub fn service_table(status: &Status) -> String {
+    let rows = status.services.iter().map(|service| {
+        let pid = service.pid.map_or("-".to_owned(), |pid| pid.to_string());
+        let state = format!("{:?}", service.state).to_lowercase();
+        [service.name.clone(), state, pid, service.restarts.to_string()]
+    });
+    text::table(["SERVICE", "STATE", "PID", "RESTARTS"], rows)
 }
 
 pub fn hosts(format: Format) -> Result<()> {

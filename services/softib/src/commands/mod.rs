@@ -1,8 +1,10 @@
 //! The subcommands.
 
+mod activity;
 mod exec;
 mod inspect;
 mod lifecycle;
+mod manual;
 mod pair;
 mod run;
 mod topology;
@@ -17,6 +19,7 @@ use softib_runtime::{Host, Hosts};
 use softib_supervisor::{SERVE_COMMAND, SUPERVISE_COMMAND};
 
 use crate::blueprint::BLUEPRINT;
+use crate::doctor::Doctor;
 use crate::options::FabricOptions;
 use crate::text::suggestion;
 
@@ -40,6 +43,12 @@ pub enum Command {
     Hosts(inspect::Format),
     /// Explain the current fabric's recent failures
     Why(why::Why),
+    /// List who holds which queue pair, in what state, connected to whom
+    Ls(inspect::Format),
+    /// Show the current fabric's traffic, second by second
+    Top(activity::Top),
+    /// Print the current fabric's metrics in Prometheus's format
+    Metrics,
     /// Check a topology, and summarise or draw it
     Topology(topology::Topology),
     /// Kill a service and wait for its replacement; its clients carry on
@@ -47,6 +56,12 @@ pub enum Command {
         /// A name that `softib status` lists
         service: String,
     },
+    /// Check what on this machine can get in SoftIB's way
+    Doctor(Doctor),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Manual,
     /// Start a private fabric, print its directory, and keep it until standard input closes
     #[command(hide = true)]
     Hold(FabricOptions),
@@ -61,6 +76,7 @@ impl Command {
         match self {
             Self::Run(run) => return run.run(),
             Self::Pair(pair) => return pair.run(),
+            Self::Doctor(doctor) => return doctor.run(),
             Self::Up(options) => lifecycle::up(options)?,
             Self::Down => lifecycle::down()?,
             Self::Exec(exec) => exec.run()?,
@@ -70,6 +86,11 @@ impl Command {
             Self::Why(why) => why.run()?,
             Self::Topology(topology) => topology.run()?,
             Self::Restart { service } => lifecycle::restart(&service)?,
+            Self::Ls(format) => activity::list(format)?,
+            Self::Top(top) => top.run()?,
+            Self::Metrics => activity::metrics()?,
+            Self::Completions { shell } => manual::completions(shell)?,
+            Self::Manual => manual::page()?,
             Self::Hold(options) => lifecycle::hold(options)?,
             Self::Supervise => {
                 softib_supervisor::supervise(&BLUEPRINT).map_err(|error| anyhow!("{error}"))?

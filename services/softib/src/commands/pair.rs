@@ -36,6 +36,7 @@ impl Pair {
         else {
             bail!("`pair` needs a topology with two hosts");
         };
+        crate::doctor::warn_about(&self.command[0]);
         let mut session = Session::start(design)?;
 
         // The server's output waits for the client's, so that their tables do not mix.

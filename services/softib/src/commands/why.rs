@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use softib_observer::Account;
 use softib_runtime::{Hosts, Location, Record};
 
-use crate::explanations::Account;
 use crate::text;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

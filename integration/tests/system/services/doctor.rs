@@ -1,0 +1,43 @@
+use serde_json::Value;
+use softib_integration::Sandbox;
+
+fn verdict<'a>(checks: &'a [Value], name: &str) -> &'a Value {
+    &checks.iter().find(|check| check["check"] == name).unwrap()["verdict"]
+}
+
+#[test]
+fn a_machine_that_runs_the_tests_has_no_problem() {
+    let checks: Vec<Value> = Sandbox::new().softib("doctor --json ibv_devinfo").succeeds().json();
+    for name in ["directory", "fabric", "rdma-core", "isolation", "program"] {
+        assert_eq!(verdict(&checks, name), "ok", "{name}");
+    }
+}
+
+#[test]
+fn a_low_descriptor_limit_is_a_warning() {
+    let doctor = Sandbox::new().program(["sh", "-c", "ulimit -n 512; softib doctor"]).succeeds();
+    doctor.prints("the hard limit is 512").prints("ulimit -Hn");
+}
+
+#[test]
+fn a_static_program_is_pointed_out_and_still_runs() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("alone", "int main(void) { return 0; }", "-static");
+    sandbox.softib("doctor ./alone").fails().prints("./alone is linked statically");
+    sandbox
+        .softib("run -- ./alone")
+        .succeeds()
+        .says("linked statically")
+        .says("link it dynamically");
+}
+
+#[test]
+fn the_manual_and_the_completions_cover_the_public_commands() {
+    let sandbox = Sandbox::new();
+    let manual = sandbox.softib("manual").succeeds();
+    manual.prints(".SH \"SOFTIB PAIR\"").prints(r"\-\-isolate");
+    assert!(!manual.stdout.contains("SUPERVISE"));
+    let script = "source <(softib completions bash); COMP_WORDS=(softib h); COMP_CWORD=1; \
+                  _softib softib h softib; echo ${COMPREPLY[*]}";
+    assert_eq!(sandbox.program(["bash", "-c", script]).succeeds().stdout, "hosts\n");
+}
