@@ -11,7 +11,8 @@ fn main() -> Result<()> {
     let end = |host| -> Result<_> {
         let adapter = fabric.host(host)?.open()?;
         let (domain, completions) = (adapter.protection_domain()?, adapter.completion_queue(16)?);
-        let queue_pair = domain.queue_pair(QueuePairKind::ReliableConnected, &completions).build()?;
+        let queue_pair =
+            domain.queue_pair(QueuePairKind::ReliableConnected, &completions).build()?;
         Ok((domain, completions, queue_pair))
     };
     let (server_domain, server_completions, server) = end("host1")?;

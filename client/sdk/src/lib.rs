@@ -19,6 +19,6 @@ pub use softib_hca_protocol::queues::{Access, Cause, CompletionOpcode, Route, St
 pub use softib_hca_protocol::{
     Event, EventKind, QueuePairKind, QueuePairState, Refusal, WindowKind,
 };
-pub use verbs::*;
 pub use softib_runtime::{Explanation, Location, Record, Severity};
 pub use softib_wire::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn};
+pub use verbs::*;

@@ -79,6 +79,14 @@ impl Client {
         Ok(Self { connection, events, sending: Mutex::default(), partial: Mutex::default() })
     }
 
+    /// A port of this client's host. Without a name, its first adapter is meant.
+    pub fn find_port(&self, adapter: Option<&str>, number: u8) -> Result<PortId, MadError> {
+        match self.call(&Request::FindPort { adapter: adapter.map(str::to_owned), number })? {
+            Reply::Port(port) => Ok(port),
+            _ => Err(MadError::UnexpectedReply),
+        }
+    }
+
     pub fn register(&self, registration: &Registration) -> Result<Registered, MadError> {
         match self.call(&Request::Register(*registration))? {
             Reply::Registered(registered) => Ok(registered),

@@ -23,10 +23,15 @@ impl Protocol for MadService {
 pub enum Request {
     /// The first request. Its reply brings the event queue.
     Open,
+    /// Ports count from 1. Without a name, the host's first adapter is meant.
+    FindPort {
+        adapter: Option<String>,
+        number: u8,
+    },
     Register(Registration),
     /// Also cancels the agent's transactions.
     Unregister(AgentHandle),
-    /// Posted. What goes wrong comes back as events.
+    /// Posted. What goes wrong comes back as an event, if the sender expects anything.
     Send(Vec<Outgoing>),
     /// Posted after taking an event that [pauses](Event::pauses) the queue.
     Resume,
@@ -40,6 +45,7 @@ pub enum Request {
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    Port(PortId),
     Registered(Registered),
     Statistics(Statistics),
 }
@@ -101,7 +107,7 @@ codes! {
 }
 
 /// One MAD that arrived, one segment of a long message, or the fate of a message that was sent,
-/// of which it then holds the first MAD.
+/// whose headers it then holds.
 #[derive(
     Clone,
     Copy,

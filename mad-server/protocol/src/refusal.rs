@@ -19,6 +19,8 @@ pub enum Refusal {
     NoEventQueue(String),
     #[error("port {} is not one that this client or agent may use", .0.0)]
     ForeignPort(PortId),
+    #[error("this host has no adapter {adapter:?} with a port {number}")]
+    UnknownPort { adapter: String, number: u8 },
     #[error("only the fabric's own services register on all ports")]
     AllPorts,
     #[error("{0} is not a management class")]

@@ -1,1 +1,64 @@
-//! The MAD server: management datagrams and the nodes' agents.
+//! The MAD server: it owns QP0 and QP1 of every port, and is every node's management agents.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `server` | clients, their agents and transactions, and who gets which MAD |
+//! | `link` | carrying one MAD across the subnet |
+//! | `rmpp` | the two ends of a multi-packet transfer, without I/O |
+//! | `agents` | subnet and performance management, as each node answers them |
+//! | `state` | all that outlives the process |
+//!
+//! One thread does it all. A MAD is sent, carried and received within one step, so a kill loses
+//! none and doubles none.
+
+mod agents;
+mod link;
+mod rmpp;
+mod server;
+mod state;
+
+use softib_ipc::channel::{Endpoint, Incoming, Roster};
+use softib_ipc::store::Store;
+use softib_mad_protocol::MadService;
+use softib_runtime::{Outcome, Startup};
+use softib_subnet::{Subnet, Watch, Watcher};
+
+use crate::server::{Server, Surroundings};
+use crate::state::State;
+
+/// The token under which the endpoint watches the subnet.
+const SUBNET_CHANGED: u64 = 0;
+
+pub fn serve(startup: Startup) -> Outcome {
+    let Startup { settings, subnet, logbook, link, restarts, readiness, .. } = startup;
+    let subnet = Subnet::open(subnet)?;
+    let (store, (roster, state)) = Store::open(link.store_file(), 1, |layout| {
+        (Roster::new(layout), State::new(layout, subnet.port_capacity() as u32))
+    })?;
+    let mut journal = store.journal(0);
+    let step = journal.step();
+    let watch = Watch::start(&subnet, Watcher::MadServer)?;
+    if restarts > 0 {
+        subnet.recover();
+    }
+    let mut endpoint = Endpoint::<MadService>::new(link, roster)?;
+    endpoint.watch(&watch, SUBNET_CHANGED)?;
+    let surroundings = Surroundings {
+        subnet: &subnet,
+        logbook,
+        vault: endpoint.vault().clone(),
+        seed: settings.seed,
+    };
+    let mut server = Server::recover(&step, &state, surroundings, endpoint.clients())?;
+    readiness.announce();
+    loop {
+        match endpoint.next(&step, server.next_deadline()) {
+            Incoming::Request(request) => server.serve(&mut endpoint, request),
+            Incoming::Disconnected(client, _) => server.release_client(client),
+            Incoming::Ready(_) => server.observe_ports(watch.take_changed()),
+            Incoming::Timeout => server.expire_timers(),
+            Incoming::Connected(_) => {}
+            Incoming::Shutdown => return Ok(()),
+        }
+    }
+}

@@ -55,7 +55,10 @@ fn watch(source: impl AsFd) -> Result<AsyncFd<OwnedFd>> {
 }
 
 /// Calls `attempt` each time the descriptor is readable, until it yields something.
-async fn when_readable<T>(source: &AsyncFd<OwnedFd>, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+async fn when_readable<T>(
+    source: &AsyncFd<OwnedFd>,
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     loop {
         let mut ready = source.readable().await?;
         match attempt()? {
@@ -121,13 +124,21 @@ impl ProtectionDomain {
             _ => builder.receive_completions(receives.queue()),
         };
         let queue_pair = configure(builder).build()?;
-        let Capacity { sends: send_depth, receives: receive_depth, .. } = queue_pair.raw().capacity();
+        let Capacity { sends: send_depth, receives: receive_depth, .. } =
+            queue_pair.raw().capacity();
         for (stream, needed) in [(&sends, send_depth), (&receives, receive_depth)] {
             if needed > depth {
                 stream.queue().resize(needed)?;
             }
         }
-        Ok(AsyncQueuePair { queue_pair, sends, receives, next_id: AtomicU64::new(1), slot_freed: Notify::new(), waiters: Mutex::default() })
+        Ok(AsyncQueuePair {
+            queue_pair,
+            sends,
+            receives,
+            next_id: AtomicU64::new(1),
+            slot_freed: Notify::new(),
+            waiters: Mutex::default(),
+        })
     }
 }
 

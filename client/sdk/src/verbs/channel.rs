@@ -33,7 +33,11 @@ impl Context {
     pub fn completion_channel(&self) -> Result<CompletionChannel> {
         let raw = self.raw().create_completion_channel()?;
         rustix::io::ioctl_fionbio(&raw, true)?;
-        Ok(CompletionChannel(Arc::new(Shared { raw, queues: Mutex::default(), context: self.clone() })))
+        Ok(CompletionChannel(Arc::new(Shared {
+            raw,
+            queues: Mutex::default(),
+            context: self.clone(),
+        })))
     }
 }
 

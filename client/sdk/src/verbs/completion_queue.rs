@@ -171,7 +171,11 @@ impl CompletionQueue {
     }
 
     fn modify(&self, moderation: Option<Moderation>, vector: Option<u32>) -> Result<()> {
-        self.context().raw().call(ModifyCompletionQueue { queue: self.0.raw.handle(), moderation, vector })
+        self.context().raw().call(ModifyCompletionQueue {
+            queue: self.0.raw.handle(),
+            moderation,
+            vector,
+        })
     }
 
     /// Like [`poll`](Self::poll), but keeps the processor.

@@ -32,7 +32,11 @@ resource!(SharedReceiveQueue, |this| this.0.domain.context(), this.0.raw.handle(
 
 impl ProtectionDomain {
     /// A queue of `work_requests` receives, each of up to `pieces` parts.
-    pub fn shared_receive_queue(&self, work_requests: u32, pieces: u32) -> Result<SharedReceiveQueue> {
+    pub fn shared_receive_queue(
+        &self,
+        work_requests: u32,
+        pieces: u32,
+    ) -> Result<SharedReceiveQueue> {
         SharedReceiveQueue::new(self, work_requests, pieces, None)
     }
 
@@ -56,13 +60,14 @@ impl SharedReceiveQueue {
         pieces: u32,
         xrc: Option<(&XrcDomain, &CompletionQueue)>,
     ) -> Result<Self> {
-        let raw = domain.context().raw().create_shared_receive_queue(SharedReceiveQueueOptions {
-            domain: domain.handle(),
-            work_requests,
-            pieces,
-            xrc: xrc.map(|(domain, completions)| (domain.handle(), completions.raw())),
-            user_data: 0,
-        })?;
+        let raw =
+            domain.context().raw().create_shared_receive_queue(SharedReceiveQueueOptions {
+                domain: domain.handle(),
+                work_requests,
+                pieces,
+                xrc: xrc.map(|(domain, completions)| (domain.handle(), completions.raw())),
+                user_data: 0,
+            })?;
         let ledger = Ledger::new(Queue::Receive);
         let _xrc = xrc.map(|(domain, completions)| (completions.feed(&ledger), domain.clone()));
         Ok(Self(Arc::new(Shared { raw, ledger, _xrc, domain: domain.clone() })))

@@ -28,10 +28,14 @@ pub enum Notice<'a, T> {
 
 impl Host {
     /// Calls `attach` for each adapter that the host has now, and later for each that is added.
-    pub fn subscribe<T>(&self, mut attach: impl FnMut(&AdapterInfo) -> T + Send + 'static) -> Result<Subscription<T>> {
+    pub fn subscribe<T>(
+        &self,
+        mut attach: impl FnMut(&AdapterInfo) -> T + Send + 'static,
+    ) -> Result<Subscription<T>> {
         let connection = Connection::new(self)?;
         let events = connection.subscribe()?;
-        let adapters = connection.adapters()?.iter().map(|info| (info.guid, attach(info))).collect();
+        let adapters =
+            connection.adapters()?.iter().map(|info| (info.guid, attach(info))).collect();
         Ok(Subscription { adapters, attach: Box::new(attach), events, connection })
     }
 }

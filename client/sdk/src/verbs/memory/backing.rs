@@ -58,7 +58,10 @@ impl AreaList {
         let mut end = 0;
         for (index, area) in areas.iter().enumerate() {
             end += area.len() as u64;
-            table.write(index * size_of::<ListEntry>(), &ListEntry { address: area.address(), end })?;
+            table.write(
+                index * size_of::<ListEntry>(),
+                &ListEntry { address: area.address(), end },
+            )?;
         }
         Ok(Self { areas: areas.to_vec(), table })
     }

@@ -42,7 +42,9 @@ impl ProtectionDomain {
         let address = bytes.as_mut_ptr().expose_provenance() as u64;
         let memory = Memory::Range { address, length: bytes.len() as u64 };
         // SAFETY: the backing keeps the vector, and peers get no right to it.
-        let region = unsafe { self.register_backed(memory, Backing::Vector(bytes), None, Access::LOCAL_WRITE) }?;
+        let region = unsafe {
+            self.register_backed(memory, Backing::Vector(bytes), None, Access::LOCAL_WRITE)
+        }?;
         Ok(Buffer::new(region, length))
     }
 }
@@ -102,7 +104,10 @@ impl Buffer {
     }
 
     fn bytes(&self) -> *mut [u8] {
-        ptr::slice_from_raw_parts_mut(ptr::with_exposed_provenance_mut(self.address as usize), self.length)
+        ptr::slice_from_raw_parts_mut(
+            ptr::with_exposed_provenance_mut(self.address as usize),
+            self.length,
+        )
     }
 }
 

@@ -23,7 +23,9 @@ impl ProtectionDomain {
         access: Access,
     ) -> Result<Region> {
         // SAFETY: the caller's promise.
-        unsafe { self.register_backed(Memory::Range { address, length }, Backing::Foreign, iova, access) }
+        unsafe {
+            self.register_backed(Memory::Range { address, length }, Backing::Foreign, iova, access)
+        }
     }
 
     /// Registers all of the process's memory, by its own addresses: a DMA region.

@@ -37,9 +37,20 @@ impl ProtectionDomain {
         dirty_watermark: u32,
         access: Access,
     ) -> Result<RegionPool> {
-        let request = CreateRegionPool { domain: self.handle(), regions, max_buffers, access, dirty_watermark };
+        let request = CreateRegionPool {
+            domain: self.handle(),
+            regions,
+            max_buffers,
+            access,
+            dirty_watermark,
+        };
         let (handle, domain) = (self.context().raw().call(request)?, self.clone());
-        Ok(RegionPool(Arc::new(Shared { handle, dirty: Mutex::default(), dirty_watermark, domain })))
+        Ok(RegionPool(Arc::new(Shared {
+            handle,
+            dirty: Mutex::default(),
+            dirty_watermark,
+            domain,
+        })))
     }
 }
 

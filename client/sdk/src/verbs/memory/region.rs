@@ -126,7 +126,8 @@ impl Region {
     ) -> Result<()> {
         domain.map(|domain| self.context().check_holds(domain)).transpose()?;
         let users = Arc::strong_count(&self.0) as u32 - 1;
-        let shared = Arc::get_mut(&mut self.0).ok_or(Refusal::InUse { kind: ObjectKind::Region, users })?;
+        let shared =
+            Arc::get_mut(&mut self.0).ok_or(Refusal::InUse { kind: ObjectKind::Region, users })?;
         let request = ReregisterRegion {
             region: shared.attributes.handle,
             domain: domain.map(ProtectionDomain::handle),

@@ -20,7 +20,8 @@ resource!(ReservedKey, |this| this.0.domain.context(), this.0.object);
 
 impl ProtectionDomain {
     pub fn reserve_key(&self, max_buffers: u32) -> Result<ReservedKey> {
-        let reserved = self.context().raw().reserve_key(ReserveKey { domain: self.handle(), max_buffers })?;
+        let reserved =
+            self.context().raw().reserve_key(ReserveKey { domain: self.handle(), max_buffers })?;
         Ok(ReservedKey(Changeable::new(self, reserved.handle, reserved.local_key)))
     }
 }
@@ -32,7 +33,12 @@ impl ReservedKey {
 
     /// A request that registers `areas` as one range at `iova`, under a new key, and what peers
     /// can then reach.
-    pub fn register(&self, areas: &[Area], iova: u64, access: Access) -> Result<(Request<'static>, RemoteSlice)> {
+    pub fn register(
+        &self,
+        areas: &[Area],
+        iova: u64,
+        access: Access,
+    ) -> Result<(Request<'static>, RemoteSlice)> {
         let areas = AreaList::new(self.context(), areas)?;
         let (BufferList { list, entries }, length) = (areas.buffers(), areas.length());
         let change = self.0.point_at(Target::List(areas));

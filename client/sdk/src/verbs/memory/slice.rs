@@ -60,7 +60,11 @@ impl RemoteSlice {
     #[track_caller]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
         let range = within(range, self.length as usize);
-        Self { address: self.address.wrapping_add(range.start as u64), length: range.len() as u64, ..self }
+        Self {
+            address: self.address.wrapping_add(range.start as u64),
+            length: range.len() as u64,
+            ..self
+        }
     }
 
     /// For a peer of the same byte order.

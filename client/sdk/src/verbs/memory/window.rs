@@ -54,6 +54,8 @@ impl Window {
     pub fn unbind(&self) -> Request<'static> {
         let change = self.0.point_at(Target::Nothing);
         let key = change.new_key;
-        Request::rekey(SendOpcode::BindWindow, change, |header| header.bind(0, key, 0, 0, 0, Access::empty()))
+        Request::rekey(SendOpcode::BindWindow, change, |header| {
+            header.bind(0, key, 0, 0, 0, Access::empty())
+        })
     }
 }

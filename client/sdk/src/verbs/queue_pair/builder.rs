@@ -33,16 +33,24 @@ pub struct QueuePairBuilder {
 
 impl ProtectionDomain {
     /// Begins a queue pair whose requests complete in `completions`.
-    pub fn queue_pair(&self, kind: QueuePairKind, completions: &CompletionQueue) -> QueuePairBuilder {
+    pub fn queue_pair(
+        &self,
+        kind: QueuePairKind,
+        completions: &CompletionQueue,
+    ) -> QueuePairBuilder {
         let limits = &self.context().attributes().limits;
-        let (depth, pieces) = (DEFAULT_DEPTH.min(limits.work_requests), DEFAULT_PIECES.min(limits.pieces));
+        let (depth, pieces) =
+            (DEFAULT_DEPTH.min(limits.work_requests), DEFAULT_PIECES.min(limits.pieces));
         let parents = Parents { domain: Some(self.clone()), ..Parents::default() };
         let builder = QueuePairBuilder {
             sends: Some(completions.clone()),
             receives: (kind != QueuePairKind::XrcSend).then(|| completions.clone()),
             ..QueuePairBuilder::bare(self.context(), kind, parents)
         };
-        builder.sends(depth, pieces).receives(depth, pieces).inline(limits.inline_bytes.min(CARRIED_BYTES as u32))
+        builder
+            .sends(depth, pieces)
+            .receives(depth, pieces)
+            .inline(limits.inline_bytes.min(CARRIED_BYTES as u32))
     }
 }
 
@@ -122,14 +130,24 @@ impl QueuePairBuilder {
 
     fn bare(context: &Context, kind: QueuePairKind, parents: Parents) -> Self {
         let (capacity, flags) = (Capacity::default(), QueuePairFlags::empty());
-        Self { context: context.clone(), kind, sends: None, receives: None, capacity, flags, parents }
+        Self {
+            context: context.clone(),
+            kind,
+            sends: None,
+            receives: None,
+            capacity,
+            flags,
+            parents,
+        }
     }
 
     fn options(&self) -> Result<QueuePairOptions<'_>> {
         let Parents { shared_receives, domain, xrc_domain, datagram_domain } = &self.parents;
         datagram_domain.iter().try_for_each(|domain| self.context.check_holds(domain))?;
         let receives = match (&self.receives, shared_receives, xrc_domain) {
-            (Some(completions), Some(shared), _) => Receives::Shared(shared.raw(), completions.raw()),
+            (Some(completions), Some(shared), _) => {
+                Receives::Shared(shared.raw(), completions.raw())
+            }
             (Some(completions), None, _) => Receives::Own(completions.raw()),
             (None, _, Some(domain)) => Receives::Xrc(domain.handle()),
             (None, _, None) => Receives::None,
@@ -152,9 +170,13 @@ impl QueuePairBuilder {
 
     fn finish(&self, raw: raw::QueuePair) -> QueuePair {
         let (sends, receives) = (Ledger::new(Queue::Send), Ledger::new(Queue::Receive));
-        let drawn_on = self.parents.shared_receives.as_ref().map_or(&receives, SharedReceiveQueue::ledger);
+        let drawn_on =
+            self.parents.shared_receives.as_ref().map_or(&receives, SharedReceiveQueue::ledger);
         let feeds = [(&self.sends, &sends), (&self.receives, drawn_on)];
-        let _feeds = feeds.into_iter().filter_map(|(queue, ledger)| Some(queue.as_ref()?.feed(ledger))).collect();
+        let _feeds = feeds
+            .into_iter()
+            .filter_map(|(queue, ledger)| Some(queue.as_ref()?.feed(ledger)))
+            .collect();
         let (_parents, context) = (self.parents.clone(), self.context.clone());
         QueuePair(Arc::new(Shared { raw, sends, receives, _feeds, _parents, context }))
     }

@@ -28,9 +28,16 @@ resource!(EndToEndContext, |this| &this.0.owned.context, this.0.owned.handle);
 
 impl DatagramDomain {
     pub fn end_to_end_context(&self) -> Result<EndToEndContext> {
-        let created = self.context().raw().call(CreateEndToEndContext { domain: self.handle(), user_data: 0 })?;
+        let created = self
+            .context()
+            .raw()
+            .call(CreateEndToEndContext { domain: self.handle(), user_data: 0 })?;
         let owned = Owned::new(self.context(), created.handle);
-        Ok(EndToEndContext(Arc::new(Shared { owned, number: created.number, _domain: self.clone() })))
+        Ok(EndToEndContext(Arc::new(Shared {
+            owned,
+            number: created.number,
+            _domain: self.clone(),
+        })))
     }
 }
 
@@ -54,15 +61,25 @@ impl EndToEndContext {
     }
 
     /// The same, where this end has told its peer that it is `local`.
-    pub fn connect_with(&self, local: &Endpoint, peer: &Endpoint, options: &PathOptions) -> Result<()> {
+    pub fn connect_with(
+        &self,
+        local: &Endpoint,
+        peer: &Endpoint,
+        options: &PathOptions,
+    ) -> Result<()> {
         let (kind, state) = (QueuePairKind::EndToEndContext, self.query()?.attributes.state);
         let attributes = options.attributes(self.context(), local, peer)?;
-        path::moves(kind, state, QueuePairState::ReadyToSend, &attributes).try_for_each(|changes| self.modify(changes))
+        path::moves(kind, state, QueuePairState::ReadyToSend, &attributes)
+            .try_for_each(|changes| self.modify(changes))
     }
 
     pub fn modify(&self, changes: Changes) -> Result<()> {
         let Changes { mask, attributes } = changes;
-        self.context().raw().call(ModifyEndToEndContext { context: self.0.owned.handle, mask, attributes })
+        self.context().raw().call(ModifyEndToEndContext {
+            context: self.0.owned.handle,
+            mask,
+            attributes,
+        })
     }
 
     pub fn query(&self) -> Result<QueuePairStatus> {

@@ -118,8 +118,16 @@ impl QueuePair {
     }
 
     /// The same, where this end has told its peer that it is `local`.
-    pub fn connect_with(&self, local: &Endpoint, peer: &Endpoint, options: &PathOptions) -> Result<()> {
-        self.bring_up(&options.attributes(self.context(), local, peer)?, QueuePairState::ReadyToSend)
+    pub fn connect_with(
+        &self,
+        local: &Endpoint,
+        peer: &Endpoint,
+        options: &PathOptions,
+    ) -> Result<()> {
+        self.bring_up(
+            &options.attributes(self.context(), local, peer)?,
+            QueuePairState::ReadyToSend,
+        )
     }
 
     /// Takes a queue pair of a datagram kind to RTS, at the adapter's first port.
@@ -131,7 +139,8 @@ impl QueuePair {
 
     /// Makes each move on the way to `goal`, with those of `attributes` that the move requires.
     pub fn bring_up(&self, attributes: &QueuePairAttributes, goal: QueuePairState) -> Result<()> {
-        path::moves(self.kind(), self.state()?, goal, attributes).try_for_each(|changes| self.modify(changes))
+        path::moves(self.kind(), self.state()?, goal, attributes)
+            .try_for_each(|changes| self.modify(changes))
     }
 
     /// A move to RESET discards the requests and the unpolled completions, and drops their buffers.
@@ -165,7 +174,8 @@ impl QueuePair {
     /// Destroys the queue pair, but keeps its number taken. Refused while a clone lives.
     pub fn retire(self) -> Result<ReservedNumber> {
         let users = Arc::strong_count(&self.0) as u32 - 1;
-        let shared = Arc::into_inner(self.0).ok_or(Refusal::InUse { kind: ObjectKind::QueuePair, users })?;
+        let shared =
+            Arc::into_inner(self.0).ok_or(Refusal::InUse { kind: ObjectKind::QueuePair, users })?;
         Ok(ReservedNumber(Owned::new(&shared.context, shared.raw.retire()?)))
     }
 }

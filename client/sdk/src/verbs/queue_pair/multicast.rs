@@ -17,7 +17,11 @@ pub struct Membership {
 impl QueuePair {
     /// Makes an unreliable-datagram queue pair receive what is sent to a group.
     pub fn attach(&self, group: Gid, lid: Lid) -> Result<Membership> {
-        self.context().raw().call(AttachMulticast { queue_pair: self.raw().handle(), group, lid })?;
+        self.context().raw().call(AttachMulticast {
+            queue_pair: self.raw().handle(),
+            group,
+            lid,
+        })?;
         Ok(Membership { queue_pair: self.clone(), group, lid })
     }
 }
@@ -25,7 +29,8 @@ impl QueuePair {
 impl Drop for Membership {
     fn drop(&mut self) {
         let Self { queue_pair, group, lid } = self;
-        let detach = DetachMulticast { queue_pair: queue_pair.raw().handle(), group: *group, lid: *lid };
+        let detach =
+            DetachMulticast { queue_pair: queue_pair.raw().handle(), group: *group, lid: *lid };
         let _ = queue_pair.context().raw().call(detach);
     }
 }

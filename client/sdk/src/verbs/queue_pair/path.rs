@@ -43,15 +43,22 @@ impl Default for PathOptions {
 
 impl PathOptions {
     /// Every attribute of the end `local` of a connection to `peer`.
-    pub fn attributes(&self, context: &Context, local: &Endpoint, peer: &Endpoint) -> Result<QueuePairAttributes> {
-        let Self { mtu, access, pkey_index, timeout, retry_count, rnr_retry, min_rnr_timer, reads } = *self;
+    pub fn attributes(
+        &self,
+        context: &Context,
+        local: &Endpoint,
+        peer: &Endpoint,
+    ) -> Result<QueuePairAttributes> {
+        let Self { mtu, access, pkey_index, timeout, retry_count, rnr_retry, min_rnr_timer, reads } =
+            *self;
         let limits = &context.attributes().limits;
         Ok(QueuePairAttributes {
             access,
             pkey_index,
             port: local.port,
             route: local.route_to(peer),
-            path_mtu: mtu.map_or_else(|| context.query_port(local.port).map(|port| port.active_mtu), Ok)?,
+            path_mtu: mtu
+                .map_or_else(|| context.query_port(local.port).map(|port| port.active_mtu), Ok)?,
             timeout,
             retry_count,
             rnr_retry,
@@ -76,8 +83,10 @@ pub(super) fn moves(
 ) -> impl Iterator<Item = Changes> {
     let start = if state < goal { state } else { Reset };
     let way = [(Reset, Init), (Init, ReadyToReceive), (ReadyToReceive, ReadyToSend)];
-    way.into_iter().filter(move |&(from, to)| from >= start && to <= goal).map(move |(from, to)| Changes {
-        mask: required_attributes(kind, from, to) | AttributeMask::STATE,
-        attributes: QueuePairAttributes { state: to, ..*attributes },
+    way.into_iter().filter(move |&(from, to)| from >= start && to <= goal).map(move |(from, to)| {
+        Changes {
+            mask: required_attributes(kind, from, to) | AttributeMask::STATE,
+            attributes: QueuePairAttributes { state: to, ..*attributes },
+        }
     })
 }

@@ -77,7 +77,8 @@ impl Completion {
                 has_global_header: raw.flags.contains(CompletionFlags::GRH),
             },
             timestamp: raw.timestamp,
-            failure: (raw.status() != Status::Success).then(|| Failure { status: raw.status(), cause }),
+            failure: (raw.status() != Status::Success)
+                .then(|| Failure { status: raw.status(), cause }),
             parts: entry.parts,
         }
     }
@@ -95,7 +96,9 @@ impl Completion {
     /// What a receive or a read brought into its first part, if that is a buffer; else nothing.
     pub fn bytes(&self) -> &[u8] {
         match self.parts.iter().next() {
-            Some(Part::Buffer(buffer)) if self.opcode != CompletionOpcode::ReceiveWriteWithImmediate => {
+            Some(Part::Buffer(buffer))
+                if self.opcode != CompletionOpcode::ReceiveWriteWithImmediate =>
+            {
                 &buffer[..buffer.len().min(self.length as usize)]
             }
             _ => &[],

@@ -60,7 +60,10 @@ impl Parts {
     ) -> Result<(), PostError> {
         let mut pieces = ArrayVec::<Piece, MAX_PIECES>::new();
         for part in self.iter() {
-            let too_many = || queues::PostError::TooManyPieces { asked: self.iter().count(), allowed: MAX_PIECES };
+            let too_many = || queues::PostError::TooManyPieces {
+                asked: self.iter().count(),
+                allowed: MAX_PIECES,
+            };
             pieces.try_push(part.piece_in(context)?).map_err(|_| too_many())?;
         }
         post(&pieces)

@@ -75,7 +75,9 @@ fn push_send(
     }
     match &request.data {
         // SAFETY: the ledger keeps the parts and the companion until the request has completed.
-        Data::Parts(parts) => parts.with_pieces(context, |pieces| unsafe { batch.push(header, pieces) })?,
+        Data::Parts(parts) => {
+            parts.with_pieces(context, |pieces| unsafe { batch.push(header, pieces) })?
+        }
         // SAFETY: only sends and writes are made with inline data.
         Data::Inline(bytes) => unsafe { batch.push_inline(header, bytes) }?,
     }

@@ -66,8 +66,15 @@ impl<'a> Request<'a> {
     }
 
     /// The 8 bytes of `old` get the word's earlier value.
-    pub fn compare_and_swap(old: impl Into<Parts>, word: RemoteSlice, expected: u64, new: u64) -> Self {
-        Self::new(SendOpcode::CompareAndSwap, old.into()).at(word).with(|it| it.operands(expected, new))
+    pub fn compare_and_swap(
+        old: impl Into<Parts>,
+        word: RemoteSlice,
+        expected: u64,
+        new: u64,
+    ) -> Self {
+        Self::new(SendOpcode::CompareAndSwap, old.into())
+            .at(word)
+            .with(|it| it.operands(expected, new))
     }
 
     /// The 8 bytes of `old` get the word's earlier value.
@@ -96,8 +103,14 @@ impl<'a> Request<'a> {
     }
 
     /// A write that also completes one of the peer's receives, with `immediate`.
-    pub fn write_with_immediate(data: impl Into<Data<'a>>, to: RemoteSlice, immediate: u32) -> Self {
-        Self::new(SendOpcode::WriteWithImmediate, data).at(to).with(|header| header.immediate(immediate))
+    pub fn write_with_immediate(
+        data: impl Into<Data<'a>>,
+        to: RemoteSlice,
+        immediate: u32,
+    ) -> Self {
+        Self::new(SendOpcode::WriteWithImmediate, data)
+            .at(to)
+            .with(|header| header.immediate(immediate))
     }
 
     /// Sets the number that comes back in the completion.
@@ -146,7 +159,11 @@ impl<'a> Request<'a> {
         self.data.into_parts()
     }
 
-    pub(crate) fn rekey(opcode: SendOpcode, change: Rekeying, fill: impl FnOnce(SendHeader) -> SendHeader) -> Self {
+    pub(crate) fn rekey(
+        opcode: SendOpcode,
+        change: Rekeying,
+        fill: impl FnOnce(SendHeader) -> SendHeader,
+    ) -> Self {
         Self { companion: Companion::Rekeying(change), ..Self::new(opcode, ()).with(fill) }
     }
 
@@ -177,7 +194,9 @@ impl<'a> Request<'a> {
     fn addressed(self, handle: u32, queue_pair: Qpn, qkey: QKey, companion: Companion) -> Self {
         match self.companion {
             Companion::Rekeying(_) => self,
-            _ => Self { companion, ..self.with(|header| header.datagram(handle, queue_pair, qkey)) },
+            _ => {
+                Self { companion, ..self.with(|header| header.datagram(handle, queue_pair, qkey)) }
+            }
         }
     }
 }

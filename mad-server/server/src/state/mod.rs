@@ -1,0 +1,74 @@
+//! The server's store.
+
+mod packets;
+mod rows;
+
+use softib_ipc::capability::Capabilities;
+use softib_ipc::channel::MAX_CLIENTS;
+use softib_ipc::field;
+use softib_ipc::store::{Array, Key, Layout, List, ListHead, Table, Value};
+use softib_mad_protocol::{Statistics, limits};
+
+pub use packets::{Chain, Packets};
+pub use rows::*;
+
+use crate::link::LossState;
+
+/// An agent's index is half of its tag, and of its alternate queue pair's number.
+const AGENTS: u32 = 1 << 16;
+const TRANSACTIONS: u32 = 1 << 20;
+const RECEPTIONS: u32 = 1 << 16;
+const TRAPS: u32 = 1 << 18;
+const PACKETS: u32 = 1 << 21;
+
+pub struct State {
+    pub capabilities: Capabilities,
+    /// By the client's index.
+    pub clients: Array<ClientRow>,
+    pub client_statistics: Array<Statistics>,
+    /// By port.
+    pub ports: Array<PortRow>,
+    pub port_statistics: Array<Statistics>,
+    pub agents: Table<AgentRow>,
+    pub transactions: Table<Transaction>,
+    pub receptions: Table<Reception>,
+    terminating: Value<ListHead>,
+    pub traps: Table<Trap>,
+    pub packets: Packets,
+    pub loss: Value<LossState>,
+}
+
+impl State {
+    pub fn new(layout: &mut Layout, ports: u32) -> Self {
+        Self {
+            capabilities: Capabilities::new(layout, AGENTS, limits::AGENTS),
+            clients: layout.array(MAX_CLIENTS),
+            client_statistics: layout.array(MAX_CLIENTS),
+            ports: layout.array(ports),
+            port_statistics: layout.array(ports),
+            agents: layout.table(AGENTS),
+            transactions: layout.table(TRANSACTIONS),
+            receptions: layout.table(RECEPTIONS),
+            terminating: layout.value(),
+            traps: layout.table(TRAPS),
+            packets: Packets::new(layout, PACKETS),
+            loss: layout.value(),
+        }
+    }
+
+    pub fn transactions_of(&self, agent: Key<AgentRow>) -> List<'_, Transaction> {
+        let head = self.agents.rows().value(agent.index(), field!(AgentRow, transactions));
+        List::new(head, &self.transactions, field!(Transaction, links))
+    }
+
+    /// The agent's unfinished receptions.
+    pub fn receptions_of(&self, agent: Key<AgentRow>) -> List<'_, Reception> {
+        let head = self.agents.rows().value(agent.index(), field!(AgentRow, receptions));
+        List::new(head, &self.receptions, field!(Reception, links))
+    }
+
+    /// The finished receptions, oldest first. They linger to answer late duplicates.
+    pub fn terminating(&self) -> List<'_, Reception> {
+        List::new(self.terminating.clone(), &self.receptions, field!(Reception, links))
+    }
+}
