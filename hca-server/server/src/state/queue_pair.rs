@@ -2,7 +2,7 @@
 
 use softib_hca_protocol::queues::{Access, MAX_PIECES, Piece, Route};
 use softib_hca_protocol::{MigrationState, QueuePairFlags, QueuePairKind, QueuePairState};
-use softib_ipc::store::{Key, Step};
+use softib_ipc::store::{Key, Links, Step};
 use softib_transport::{Requester, Responder};
 use softib_wire::{Gid, Lid, Mtu, Psn, QKey, Qpn};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -32,6 +32,8 @@ pub struct Address {
 pub struct Attachment {
     pub group: Gid,
     pub queue_pair: Key<QueuePair>,
+    /// Its place among the queue pair's attachments.
+    pub links: Links,
     pub lid: Lid,
     pub reserved: u16,
 }
