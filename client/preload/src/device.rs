@@ -18,6 +18,12 @@ pub trait Device: Any + Send + Sync {
     /// then is a wait restarted after a signal handler with `SA_RESTART`.
     fn descriptor(&self) -> std::io::Result<OwnedFd>;
 
+    /// If not zero, the hook itself first reads a token of this size from the descriptor into the
+    /// program's buffer, blocking as that descriptor does, and `read` only translates it.
+    fn token_bytes(&self) -> usize {
+        0
+    }
+
     fn read(&self, _buffer: &mut [u8]) -> Result<usize> {
         Err(Errno::INVAL)
     }

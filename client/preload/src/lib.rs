@@ -4,18 +4,30 @@
 //! the virtual [`tree`]; opening a device node there makes a [`device::Device`], and
 //! [`descriptors`] remembers which of the program's descriptors stand for it. Every other path and
 //! descriptor goes to the C library untouched. Each device is a thin translation onto the SDK.
-#![allow(dead_code)]
 
+mod abi;
 mod descriptors;
 mod device;
 mod directory;
+mod fabric;
 mod hooks;
+mod network;
+mod process;
+mod sysfs;
 mod tree;
 mod user_memory;
+mod uverbs;
+mod verbs;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use rustix::io::{Errno, Result};
 
 /// What each kind of device adds to the file system.
-const MOUNTS: &[&[tree::Mount]] = &[
-    // One line for each module.
-];
+const MOUNTS: &[&[tree::Mount]] = &[sysfs::MOUNTS, uverbs::MOUNTS, network::MOUNTS];
+
+/// A panic fails only the call that it happens in, so poisoning is ignored.
+#[inline]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -94,7 +94,8 @@ impl Node {
         found.map(|(_, node)| node).ok_or(Errno::NOENT)
     }
 
-    fn merge(self, other: Self) -> Self {
+    /// A directory with the entries of both.
+    pub fn merge(self, other: Self) -> Self {
         Self::live_directory(|| Ok(self.entries()?.into_iter().chain(other.entries()?).collect()))
     }
 

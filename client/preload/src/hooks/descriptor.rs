@@ -6,24 +6,28 @@ use std::slice;
 
 use rustix::fs::{OFlags, fcntl_getfl};
 
-use super::{as_system_call, finish, last_errno};
+use super::{as_system_call, finish, interface, last_errno};
 use crate::descriptors::{self, is_ours};
 use crate::device::Device;
 use crate::user_memory::UserAddress;
 use crate::{Errno, Result};
 
 intercept! {
-    fn [read](descriptor: RawFd, buffer: *mut u8, length: usize) -> isize =
-        is_ours(descriptor).then(|| read_device(descriptor, buffer, length));
-    fn [__read_chk](descriptor: RawFd, buffer: *mut u8, length: usize, room: usize) -> isize =
-        (is_ours(descriptor) && length <= room).then(|| read_device(descriptor, buffer, length));
     fn [write](descriptor: RawFd, bytes: *const u8, length: usize) -> isize =
         is_ours(descriptor).then(|| write_device(descriptor, bytes, length));
     fn [ioctl](descriptor: RawFd, request: c_ulong, argument: *mut c_void) -> c_int =
-        control(descriptor, request as u32, UserAddress::of(argument));
+        control(descriptor, request as u32, UserAddress::of(argument))
+            .or_else(|| interface::describe(request, argument.cast()));
 }
 
 wrap! {
+    fn [read](descriptor: RawFd, buffer: *mut u8, length: usize) -> isize = |next| match is_ours(descriptor) {
+        true => finish(read_device(descriptor, buffer, length, |length| next(descriptor, buffer, length))),
+        false => next(descriptor, buffer, length),
+    };
+    fn [__read_chk](descriptor: RawFd, buffer: *mut u8, length: usize, room: usize) -> isize = |next| {
+        if length <= room { read(descriptor, buffer, length) } else { next(descriptor, buffer, length, room) }
+    };
     fn [close](descriptor: RawFd) -> c_int = |next| {
         closing(descriptor);
         next(descriptor)
@@ -78,13 +82,32 @@ fn with_device<T>(descriptor: RawFd, call: impl FnOnce(&dyn Device) -> Result<T>
 
 /// # Safety
 /// `buffer` is null or has room for `length` bytes.
-unsafe fn read_device(descriptor: RawFd, buffer: *mut u8, length: usize) -> Result<isize> {
+unsafe fn read_device(
+    descriptor: RawFd,
+    buffer: *mut u8,
+    length: usize,
+    read_really: impl Fn(usize) -> isize,
+) -> Result<isize> {
     if buffer.is_null() {
         return Err(Errno::FAULT);
     }
     // SAFETY: the caller's promise.
-    let buffer = unsafe { slice::from_raw_parts_mut(buffer, length) };
-    blocking(descriptor, |device| device.read(buffer))
+    let read =
+        |device: &dyn Device| device.read(unsafe { slice::from_raw_parts_mut(buffer, length) });
+    let token_bytes = descriptors::get(descriptor).map_or(0, |file| file.device.token_bytes());
+    if token_bytes == 0 {
+        return blocking(descriptor, read);
+    }
+    loop {
+        match read_really(token_bytes.min(length)) {
+            -1 => return Err(last_errno()),
+            0 => return Err(Errno::IO),
+            _ => match with_device(descriptor, read) {
+                Err(Errno::AGAIN) => {}
+                result => return result.map(|length| length as isize),
+            },
+        }
+    }
 }
 
 /// # Safety
@@ -95,9 +118,8 @@ unsafe fn write_device(descriptor: RawFd, bytes: *const u8, length: usize) -> Re
     }
     // A copy, because a command's response may overlap the command.
     // SAFETY: the caller's promise.
-    blocking(descriptor, |device| {
-        device.write(&Vec::from(unsafe { slice::from_raw_parts(bytes, length) }))
-    })
+    let copy = || unsafe { slice::from_raw_parts(bytes, length) }.to_vec();
+    blocking(descriptor, |device| device.write(&copy()))
 }
 
 fn control(descriptor: RawFd, request: u32, argument: UserAddress) -> Option<Result<c_int>> {

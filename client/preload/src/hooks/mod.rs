@@ -58,8 +58,11 @@ macro_rules! intercept {
     };
 }
 
+mod address_space;
 mod descriptor;
+mod interface;
 mod listing;
+mod names;
 mod path;
 mod status;
 
@@ -119,7 +122,7 @@ pub fn set_errno(errno: Errno) {
     unsafe { *libc::__errno_location() = errno.raw_os_error() };
 }
 
-fn last_errno() -> Errno {
+pub fn last_errno() -> Errno {
     crate::device::errno_of(std::io::Error::last_os_error())
 }
 

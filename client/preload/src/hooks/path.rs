@@ -153,8 +153,8 @@ unsafe fn resolve(path: Text, resolved: *mut c_char) -> Option<Result<*mut c_cha
     let copy_out = |_, path: &str| {
         let path = format!("{path}\0");
         // SAFETY: a plain allocation, which the program frees.
-        let output =
-            if resolved.is_null() { unsafe { libc::malloc(path.len()) }.cast() } else { resolved };
+        let allocate = || unsafe { libc::malloc(path.len()) }.cast();
+        let output = if resolved.is_null() { allocate() } else { resolved };
         UserAddress::of(output).write(path.as_bytes()).map(|()| output)
     };
     // SAFETY: the caller's promise.
