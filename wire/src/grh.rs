@@ -23,6 +23,11 @@ pub struct GlobalRoute {
 impl GlobalRoute {
     pub const BYTES: usize = 40;
 
+    /// Whether, on RoCEv2, its packets are IPv4.
+    pub fn is_ipv4(&self) -> bool {
+        self.source.address().is_ipv4() && self.destination.address().is_ipv4()
+    }
+
     pub fn emit(&self) -> [u8; Self::BYTES] {
         self.emit_ipv6(NEXT_HEADER_TRANSPORT, self.transport_bytes)
     }
@@ -54,8 +59,7 @@ impl GlobalRoute {
         ]);
         header[12..16].copy_from_slice(&source.octets());
         header[16..].copy_from_slice(&destination.octets());
-        let checksum = internet_checksum(header);
-        header[10..12].copy_from_slice(&checksum.to_be_bytes());
+        set_ipv4_identification(header, 0);
         bytes
     }
 
@@ -69,6 +73,14 @@ impl GlobalRoute {
         bytes[24..].copy_from_slice(&self.destination.0);
         bytes
     }
+}
+
+/// Sets the checksum too.
+pub(crate) fn set_ipv4_identification(header: &mut [u8], identification: u16) {
+    header[4..6].copy_from_slice(&identification.to_be_bytes());
+    header[10..12].fill(0);
+    let checksum = internet_checksum(header);
+    header[10..12].copy_from_slice(&checksum.to_be_bytes());
 }
 
 fn internet_checksum(header: &[u8]) -> u16 {

@@ -5,6 +5,7 @@ pub mod grh;
 mod layout;
 pub mod mad;
 mod names;
+pub mod packet;
 pub mod sa;
 
 pub use layout::*;

@@ -11,7 +11,10 @@ use softib_topology::Topology;
 use crate::text::say;
 
 /// A service calls only those before it.
-const SERVICES: &[Service] = &[Service { name: "hca", serve: softib_hca_server::serve },Service { name: "mad", serve: softib_mad_server::serve }];
+const SERVICES: &[Service] = &[
+    Service { name: "hca", serve: softib_hca_server::serve },
+    Service { name: "mad", serve: softib_mad_server::serve },
+];
 
 pub const BLUEPRINT: Blueprint = Blueprint {
     services: SERVICES,

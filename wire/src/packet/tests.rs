@@ -1,0 +1,79 @@
+use std::net::IpAddr;
+
+use super::*;
+use crate::grh::GlobalRoute;
+use crate::{PKey, Psn, Qpn};
+
+fn roce(identification: u16) -> Envelope {
+    let [source, destination] =
+        [[10, 0, 0, 1], [10, 0, 0, 2]].map(|octets| IpAddr::from(octets).into());
+    let route = GlobalRoute { source, destination, hop_limit: 64, ..GlobalRoute::default() };
+    Envelope::Roce { route, source_port: 49152, identification }
+}
+
+fn write_with_immediate() -> (Headers, Vec<u8>) {
+    let opcode =
+        Opcode { transport: Transport::ReliableConnection, kind: Kind::WriteOnlyWithImmediate };
+    let headers = Headers {
+        opcode,
+        solicited: true,
+        wants_acknowledgement: true,
+        pkey: PKey::DEFAULT,
+        destination: Qpn(0x11),
+        psn: Psn(0xabcdef),
+        address: 0x0102_0304_0506_0708,
+        key: 0x0a0b_0c0d,
+        length: 5,
+        immediate: 0xdead_beef,
+        ..Headers::default()
+    };
+    let mut packet = vec![0x55; Headers::packet_size(opcode, 5)];
+    headers.emit(&mut packet, 5);
+    (headers, packet)
+}
+
+#[test]
+fn a_literal_packet_is_written_and_read() {
+    let (headers, packet) = write_with_immediate();
+    let literal = [
+        [0x0b, 0xb0, 0xff, 0xff],
+        [0, 0, 0, 0x11],
+        [0x80, 0xab, 0xcd, 0xef],
+        [1, 2, 3, 4],
+        [5, 6, 7, 8],
+        [0x0a, 0x0b, 0x0c, 0x0d],
+        [0, 0, 0, 5],
+        [0xde, 0xad, 0xbe, 0xef],
+        [0x55; 4],
+        [0x55, 0, 0, 0],
+        [0x55; 4],
+    ];
+    assert_eq!(packet, literal.as_flattened());
+    assert_eq!(Headers::parse(&packet), Ok((headers, 32..37)));
+}
+
+#[test]
+fn every_opcode_survives_the_round_trip_and_no_prefix_of_it_parses() {
+    for opcode in (0..=u8::MAX).filter_map(Opcode::parse) {
+        let mut packet = vec![0; Headers::packet_size(opcode, 0)];
+        let headers = Headers { opcode, ..Headers::default() };
+        headers.emit(&mut packet, 0);
+        assert_eq!(Headers::parse(&packet).map(|(parsed, _)| parsed), Ok(headers));
+        assert!((0..packet.len()).all(|length| Headers::parse(&packet[..length]).is_err()));
+    }
+}
+
+#[test]
+fn the_crc_is_checked_whatever_the_identification() {
+    let ((_, mut packet), mut solver) = (write_with_immediate(), IdentificationSolver::default());
+    for identification in [0, 1, 0x1234, 0xffff] {
+        roce(identification).seal(&mut packet);
+        assert_eq!(roce(0).check(&packet, &mut solver), Ok(()));
+    }
+    // The fifth byte is the congestion flags, which the CRC leaves out.
+    for bit in (0..8 * packet.len()).filter(|bit| bit / 8 != 4) {
+        let mut spoilt = packet.clone();
+        spoilt[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(roce(0).check(&spoilt, &mut solver), Err(PacketError::Crc), "bit {bit}");
+    }
+}
