@@ -6,11 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rkyv::util::AlignedVec;
+use tracing::span::EnteredSpan;
 
 use super::peer::Peer;
 use super::poller::{Poller, Signal};
 use super::roster::{MAX_CLIENTS, Roster, Turn};
-use super::{Badge, ClientId, Departure, Incoming, Protocol, ReplyTo};
+use super::{Badge, ClientId, Departure, Incoming, Protocol, ReplyTo, Request};
 use crate::broker::{Introduction, Link, LinkError, Vault};
 use crate::memory::clock;
 use crate::message;
@@ -44,6 +45,8 @@ pub struct Endpoint<P> {
     spinner: Spinner,
     signals: Vec<Signal>,
     scratch: AlignedVec,
+    /// Covers the handling of one request, with the calls that it makes to other servers.
+    span: Option<EnteredSpan>,
     protocol: PhantomData<fn() -> P>,
 }
 
@@ -72,6 +75,7 @@ impl<P: Protocol> Endpoint<P> {
             spinner: Spinner::default(),
             signals: Vec::new(),
             scratch: AlignedVec::new(),
+            span: None,
             protocol: PhantomData,
             link,
             roster,
@@ -95,6 +99,7 @@ impl<P: Protocol> Endpoint<P> {
             self.remove(step, client.index());
         }
         step.checkpoint();
+        self.span = None;
         if let Some(incoming) = self.resume(step) {
             return incoming;
         }
@@ -214,7 +219,11 @@ impl<P: Protocol> Endpoint<P> {
             Turn::Client(seat) => {
                 let peer = self.peer_in(seat)?;
                 match peer.take(step) {
-                    Ok(request) => Incoming::Request(request?),
+                    Ok(request) => {
+                        let request = request?;
+                        self.span = Some(trace(&peer.badge, &request));
+                        Incoming::Request(request)
+                    }
                     Err(cause) => {
                         let client = peer.id;
                         self.departing = Some(client);
@@ -316,6 +325,14 @@ impl<P: Protocol> Endpoint<P> {
         }
         self.signals = signals;
     }
+}
+
+fn trace<P: Protocol>(badge: &Badge, request: &Request<P>) -> EnteredSpan {
+    let (from, host, pid) = (badge.service.as_deref(), badge.host, badge.pid);
+    let call = request.reply_to.0.call;
+    let span = tracing::debug_span!("request", to = P::SERVICE, from, host, pid, call).entered();
+    tracing::debug!("{}", P::describe(&request.message));
+    span
 }
 
 impl<P> Drop for Endpoint<P> {

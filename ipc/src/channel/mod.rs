@@ -39,4 +39,9 @@ pub trait Protocol: 'static {
     const RING_SIZE: u32 = 256 << 10;
     type Request: Message;
     type Reply: Message;
+
+    /// A request in words, for the log.
+    fn describe(_request: &crate::Received<Self::Request>) -> String {
+        "a request".to_owned()
+    }
 }

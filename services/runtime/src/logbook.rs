@@ -75,6 +75,7 @@ impl Logbook {
 
     /// Writes `explanation` down, or counts it if the same one is still in the ring.
     pub fn record(&self, explanation: Explanation) {
+        tracing::info!(rule = &*explanation.rule, text = explanation.text, "explanation");
         let pages = &self.pages;
         if explanation.severity == Severity::Violation {
             pages.violations.fetch_add(1, Relaxed);

@@ -5,15 +5,15 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::Result;
 use softib_runtime::{Hosts, LinkLayer};
 use softib_subnet::{Description, Subnet};
-use softib_supervisor::{Blueprint, Service};
+use softib_supervisor::{Blueprint, Reach, Service};
 use softib_topology::Topology;
 
 use crate::text::say;
 
 /// A service calls only those before it.
 const SERVICES: &[Service] = &[
-    Service { name: "hca", serve: softib_hca_server::serve },
-    Service { name: "mad", serve: softib_mad_server::serve },
+    Service { name: "hca", reach: Reach::ClientMemory, serve: softib_hca_server::serve },
+    Service { name: "mad", reach: Reach::Nothing, serve: softib_mad_server::serve },
 ];
 
 pub const BLUEPRINT: Blueprint = Blueprint {

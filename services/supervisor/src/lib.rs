@@ -4,9 +4,11 @@
 //! which calls [`supervise`]; that starts the binary once more for each [`Service`], which calls
 //! [`Service::run`]. The supervisor never blocks on a server, so that none can take it down.
 
+mod confinement;
 mod control;
 mod directory;
 mod fabric;
+mod logging;
 mod plan;
 mod policy;
 pub mod processes;
@@ -15,6 +17,7 @@ mod server;
 mod service;
 mod supervise;
 
+pub use confinement::{Reach, confine};
 pub use fabric::{Fabric, StartError};
 pub use plan::{Blueprint, Lifetime, Plan};
 pub use server::Service;

@@ -5,10 +5,13 @@ use std::os::fd::AsFd;
 
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
-use softib_runtime::{Outcome, Startup};
+use softib_runtime::{Explanation, Outcome, Severity, Startup};
+
+use crate::{Reach, confine, logging};
 
 pub struct Service {
     pub name: &'static str,
+    pub reach: Reach,
     pub serve: fn(Startup) -> Outcome,
 }
 
@@ -22,15 +25,26 @@ impl Service {
         }
         rustix::thread::set_name(&CString::new(format!("softib-{}", self.name))?)?;
         end_on_any_panic();
-        (self.serve)(Startup::receive(socket)?)
+        logging::start()?;
+        let startup = Startup::receive(socket)?;
+        for lacking in confine(self.reach) {
+            let text = format!("servers run without {lacking}");
+            startup
+                .logbook
+                .record(Explanation::new("not-confined", text).severity(Severity::Warning));
+        }
+        (self.serve)(startup)
     }
 }
 
-/// A server with a dead thread is of no use, while a new process recovers everything.
+/// A server with a dead thread is of no use, while a new process recovers everything. The main
+/// thread unwinds first, so that its endpoint drops the client whose request was in hand.
 fn end_on_any_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::exit(101);
+        if std::thread::current().name() != Some("main") {
+            std::process::exit(101);
+        }
     }));
 }

@@ -52,6 +52,7 @@ pub fn supervise(blueprint: &Blueprint) -> Outcome {
 fn run(blueprint: &Blueprint, lifeline: &OwnedFd) -> Outcome {
     let (plan, descriptors): (Plan, _) = parcel::receive(lifeline)?;
     let [subnet] = parcel::exactly(descriptors)?;
+    crate::logging::start()?;
     let (location, lifetime) = (plan.location(), plan.lifetime);
     let hosts = (blueprint.hosts)(subnet.as_fd())?;
     let directory = furnish(blueprint, &plan, &hosts)?;

@@ -22,6 +22,10 @@ impl softib_ipc::channel::Protocol for Hca {
     const SERVICE: &'static str = "hca";
     type Request = Request;
     type Reply = Answer;
+
+    fn describe(request: &softib_ipc::Received<Request>) -> String {
+        format!("{request:?}")
+    }
 }
 
 macro_rules! calls {

@@ -1,5 +1,6 @@
 //! The supervisor and the command line.
 
+mod activity;
 mod commands;
 mod configuration;
 mod doctor;

@@ -1,6 +1,7 @@
 //! The subcommands.
 
 mod activity;
+mod demo;
 mod exec;
 mod inspect;
 mod lifecycle;
@@ -56,6 +57,8 @@ pub enum Command {
         /// A name that `softib status` lists
         service: String,
     },
+    /// Take a short tour that moves and checks real data
+    Demo,
     /// Check what on this machine can get in SoftIB's way
     Doctor(Doctor),
     /// Print completions for a shell
@@ -90,6 +93,7 @@ impl Command {
             Self::Top(top) => top.run()?,
             Self::Metrics => activity::metrics()?,
             Self::Completions { shell } => manual::completions(shell)?,
+            Self::Demo => demo::run()?,
             Self::Manual => manual::page()?,
             Self::Hold(options) => lifecycle::hold(options)?,
             Self::Supervise => {
