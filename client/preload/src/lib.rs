@@ -15,6 +15,7 @@ mod network;
 mod process;
 mod sysfs;
 mod tree;
+mod umad;
 mod user_memory;
 mod uverbs;
 mod verbs;
@@ -24,7 +25,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use rustix::io::{Errno, Result};
 
 /// What each kind of device adds to the file system.
-const MOUNTS: &[&[tree::Mount]] = &[sysfs::MOUNTS, uverbs::MOUNTS, network::MOUNTS];
+const MOUNTS: &[&[tree::Mount]] = &[sysfs::MOUNTS, uverbs::MOUNTS, umad::MOUNTS, network::MOUNTS];
 
 /// A panic fails only the call that it happens in, so poisoning is ignored.
 #[inline]

@@ -22,6 +22,11 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error(transparent)]
     Post(#[from] PostError),
+    /// The MAD server refused a request, and nothing has changed.
+    #[error(transparent)]
+    MadRefused(#[from] crate::mad::Refusal),
+    #[error(transparent)]
+    Mad(#[from] crate::mad::Failure),
     /// A work request completed with an error.
     #[error(transparent)]
     Failed(#[from] Failure),
@@ -61,6 +66,8 @@ impl Error {
         match self {
             Self::Refused(refusal) => refusal.errno(),
             Self::Post(error) => error.errno(),
+            Self::MadRefused(refusal) => crate::mad::errno_of(refusal),
+            Self::Mad(failure) => failure.errno(),
             Self::Connect(ConnectError::System(errno)) | Self::Call(CallError::System(errno)) => {
                 *errno
             }

@@ -8,6 +8,7 @@
 
 mod error;
 mod fabric;
+pub mod mad;
 pub mod raw;
 mod verbs;
 

@@ -1,3 +1,4 @@
 //! Tests of the whole system, by area.
 
+mod mad;
 mod services;
