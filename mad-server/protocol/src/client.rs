@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use softib_ipc::channel::{CALL_TIMEOUT, Connection};
 use softib_ipc::event::{EventError, EventReceiver};
 use softib_ipc::memory::clock;
-use softib_wire::mad::{MAD_SIZE, Mad, rmpp};
+use softib_wire::mad::{MAD_SIZE, Mad};
 
 use crate::*;
 
 /// So many MADs fit in one request.
-const BATCH: usize = 64;
+pub(crate) const BATCH: usize = 64;
 
 /// A whole message that arrived, or the fate of one that was sent.
 #[derive(Clone, Debug)]
@@ -142,12 +142,7 @@ impl Client {
             }
             .into());
         }
-        let segments = rmpp::segments(message);
-        let count = segments.len();
-        self.send_all(segments.zip(1..).map(|(mad, number)| {
-            let length = if number == count { message.len().max(1) as u32 } else { 0 };
-            Outgoing { agent, address, expect, length, mad }
-        }))
+        self.send_all(Outgoing::segments(agent, address, expect, message))
     }
 
     /// The next message, if one waits.

@@ -6,7 +6,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use softib_ipc::channel::Protocol;
 use softib_subnet::PortId;
 use softib_wire::codes;
-use softib_wire::mad::{Class, MAD_SIZE, Mad};
+use softib_wire::mad::{Class, MAD_SIZE, Mad, rmpp};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::{Address, AgentHandle, Refusal, Registered, Registration};
@@ -88,6 +88,21 @@ impl Outgoing {
     /// A message of one MAD.
     pub fn new(agent: AgentHandle, address: Address, expect: Expect, mad: Mad) -> Self {
         Self { agent, address, expect, length: MAD_SIZE as u32, mad }
+    }
+
+    /// A message of any length: its headers, then its data.
+    pub fn segments(
+        agent: AgentHandle,
+        address: Address,
+        expect: Expect,
+        message: &[u8],
+    ) -> impl Iterator<Item = Self> {
+        let segments = rmpp::segments(message);
+        let count = segments.len();
+        segments.zip(1..).map(move |(mad, number)| {
+            let length = if number == count { message.len().max(1) as u32 } else { 0 };
+            Self { agent, address, expect, length, mad }
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use softib_ipc::field;
 use softib_ipc::store::{Step, Value};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::client::BATCH;
 use crate::*;
 
 /// What a [`StoredClient`] keeps in the store. Nothing else may write it.
@@ -21,7 +22,7 @@ pub struct StoredPosition {
 }
 
 /// What it sends and takes belongs to the caller's step, so each MAD is sent once and dealt with
-/// once, whichever of the two servers is killed. It deals in single MADs, not in long messages.
+/// once, whichever of the two servers is killed. It receives single MADs, not long messages.
 /// Its descriptor is readable while events wait.
 pub struct StoredClient {
     connection: StoredConnection<MadService>,
@@ -76,6 +77,29 @@ impl StoredClient {
 
     pub fn send(&self, step: &Step<'_>, outgoing: Outgoing) -> Result<(), MadError> {
         Ok(self.connection.post(step, &Request::Send(vec![outgoing]))?)
+    }
+
+    /// Sends MADs in order and in batches. One step's requests must fit in the channel, so it
+    /// commits the step between two batches.
+    pub fn send_all(
+        &self,
+        step: &Step<'_>,
+        mads: impl IntoIterator<Item = Outgoing>,
+    ) -> Result<(), MadError> {
+        let mut mads = mads.into_iter().peekable();
+        while mads.peek().is_some() {
+            self.connection.post(step, &Request::Send(mads.by_ref().take(BATCH).collect()))?;
+            if mads.peek().is_some() {
+                step.checkpoint();
+            }
+        }
+        Ok(())
+    }
+
+    /// Announces a subnet manager on `port`, for as long as the service lives.
+    pub fn claim_manager_port(&self, step: &Step<'_>, port: PortId) -> Result<(), MadError> {
+        self.connection.call(step, &Request::ClaimManagerPort(port))?.decode()?;
+        Ok(())
     }
 
     /// The next event, if one waits.

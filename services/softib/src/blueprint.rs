@@ -14,6 +14,7 @@ use crate::text::say;
 const SERVICES: &[Service] = &[
     Service { name: "hca", reach: Reach::ClientMemory, serve: softib_hca_server::serve },
     Service { name: "mad", reach: Reach::Nothing, serve: softib_mad_server::serve },
+    Service { name: "sm", reach: Reach::Nothing, serve: softib_subnet_manager::serve },
 ];
 
 pub const BLUEPRINT: Blueprint = Blueprint {
@@ -29,7 +30,6 @@ pub fn subnet(topology: Option<&str>, link: LinkLayer) -> Result<(OwnedFd, Hosts
         None => Description::two_hosts(),
     };
     let subnet = Subnet::build(&description, link)?;
-    subnet.configure_without_manager();
     Ok((subnet.as_fd().try_clone_to_owned()?, hosts(&subnet)))
 }
 
