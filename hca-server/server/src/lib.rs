@@ -14,8 +14,9 @@ use softib_runtime::{Outcome, Startup};
 use softib_subnet::Subnet;
 
 pub fn serve(startup: Startup) -> Outcome {
-    let Startup { settings, subnet, logbook, link, readiness, .. } = startup;
-    let (server, journal) = control::Server::start(link, Subnet::open(subnet)?, settings, logbook)?;
+    let Startup { settings, subnet, logbook, tap, link, readiness, .. } = startup;
+    let (server, journal) =
+        control::Server::start(link, Subnet::open(subnet)?, settings, logbook, tap)?;
     readiness.announce();
     server.run(journal);
     Ok(())

@@ -45,6 +45,8 @@ pub(crate) mod header {
     pub const GENERATION: usize = 8;
     /// How many adapters were ever plugged in.
     pub const PLUGGED: usize = 9;
+    /// The first host's real address as a GID, in two words, or zero.
+    pub const BOUND: usize = 10;
     /// Half a word for each watcher.
     pub const PENDING: usize = 16;
     pub const WORDS: usize = 24;

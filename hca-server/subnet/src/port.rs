@@ -152,7 +152,11 @@ impl<'a> Port<'a> {
                 Some(Gid::new(self.end_port().settings().gid_prefix, guid))
             }
             (LinkLayer::Roce, 0) => Some(Gid::new(Gid::DEFAULT_PREFIX, self.guid())),
-            (LinkLayer::Roce, 1) => Some(IpAddr::V4(self.node().host()?.address()).into()),
+            (LinkLayer::Roce, 1) => {
+                let host = self.node().host()?;
+                let bound = self.subnet.bound_address().filter(|_| host.index() == 0);
+                Some(bound.unwrap_or(IpAddr::V4(host.address())).into())
+            }
             (LinkLayer::Roce, _) => None,
         }
     }

@@ -65,6 +65,18 @@ impl Subnet {
         get(&self.words()[header::GENERATION])
     }
 
+    /// Gives the first host a real address in place of its loopback one, before any server starts.
+    pub fn bind(&self, address: IpAddr) {
+        let gid = Gid::from(address);
+        self.words()[header::BOUND].store(gid.prefix(), std::sync::atomic::Ordering::Release);
+        self.words()[header::BOUND + 1].store(gid.guid().0, std::sync::atomic::Ordering::Release);
+    }
+
+    pub fn bound_address(&self) -> Option<IpAddr> {
+        let [prefix, guid] = [0, 1].map(|word| get(&self.words()[header::BOUND + word]));
+        (prefix | guid != 0).then(|| Gid::new(prefix, Guid(guid)).address())
+    }
+
     pub fn hosts(&self) -> impl ExactSizeIterator<Item = Host<'_>> {
         (0..self.layout.sizes.hosts as u32).map(|index| Host::new(self, index))
     }
@@ -79,6 +91,9 @@ impl Subnet {
     }
 
     pub fn host_at(&self, address: IpAddr) -> Option<Host<'_>> {
+        if self.bound_address() == Some(address.to_canonical()) {
+            return self.host(0);
+        }
         let IpAddr::V4(address) = address.to_canonical() else { return None };
         self.host(softib_runtime::host_at(address)?)
     }

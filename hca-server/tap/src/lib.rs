@@ -86,6 +86,11 @@ impl Tap {
         self.shared.data_rules.load(Relaxed) | self.shared.is_capturing.load(Relaxed) != 0
     }
 
+    /// Whether work requests have to be shown to it.
+    pub fn fails_requests(&self) -> bool {
+        self.rules().any(|(_, rule, _)| rule.effect() == Some(Effect::FailRequest))
+    }
+
     /// Puts a rule in force under a nonzero `id`, unless one with that `id` is. Tells whether there
     /// was room. Rules are added and removed by one process.
     pub fn add(&self, id: u32, rule: &Rule, hosts: impl IntoIterator<Item = u32>) -> bool {

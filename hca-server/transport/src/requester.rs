@@ -149,6 +149,11 @@ impl Requester {
         self.current.position
     }
 
+    #[inline]
+    pub fn unacknowledged(&self) -> Psn {
+        self.unacknowledged
+    }
+
     pub fn next_psn(&self) -> Psn {
         self.next
     }
@@ -294,6 +299,13 @@ impl Requester {
     /// Backs off for longer than the responder asked.
     pub fn postpone(&mut self, deadline: u64) {
         self.deadline = self.deadline.max(deadline);
+    }
+
+    /// Sends all that is unacknowledged again ahead of the timer, which goes on running.
+    pub fn repeat(&mut self) {
+        let deadline = self.deadline;
+        self.go_back(FLOWING);
+        self.deadline = deadline;
     }
 
     /// Sends all that is unacknowledged again, with fresh retries, as on a new path.

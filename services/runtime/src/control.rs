@@ -17,6 +17,7 @@ pub enum Request {
     Status,
     Logbook,
     Subnet,
+    Tap,
     /// Answered once the new process is ready.
     Restart {
         service: String,
@@ -74,6 +75,11 @@ impl Location {
     /// The memory that holds the subnet's nodes, links and counters.
     pub fn subnet(&self) -> Result<OwnedFd, FabricError> {
         self.descriptor(&Request::Subnet)
+    }
+
+    /// The memory through which faults are set and packets captured.
+    pub fn tap(&self) -> Result<softib_tap::Tap, FabricError> {
+        Ok(softib_tap::Tap::open(self.descriptor(&Request::Tap)?).map_err(std::io::Error::other)?)
     }
 
     /// Kills a service's process and waits until its replacement is ready.

@@ -1,6 +1,7 @@
 //! What the supervisor, the servers and their clients share at run time: a fabric's settings, its
 //! place on the machine, its hosts' addresses and its logbook.
 
+mod binding;
 pub mod control;
 pub mod environment;
 mod explanation;
@@ -11,6 +12,7 @@ pub mod parcel;
 mod settings;
 mod startup;
 
+pub use binding::Binding;
 pub use explanation::{Explanation, Record, Severity};
 pub use hosts::{Host, Hosts, host_address, host_at};
 pub use location::{FabricError, Location};

@@ -5,6 +5,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
 pub struct Settings {
     pub link: LinkLayer,
+    pub binding: Option<crate::Binding>,
     pub subnet_manager: SubnetManager,
     /// Every random decision derives from this.
     pub seed: u64,

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rkyv::{Archive, Deserialize, Serialize};
 use softib_ipc::broker::Link;
+use softib_tap::Tap;
 
 use crate::{Hosts, Location, Logbook, Settings, parcel};
 
@@ -19,6 +20,8 @@ pub struct Startup {
     /// The file of the subnet that all servers share.
     pub subnet: OwnedFd,
     pub logbook: Logbook,
+    /// Faults and capture.
+    pub tap: Tap,
     /// The store, the deposits and the clients, as the previous process left them.
     pub link: Link,
     /// How many processes of this service came before this one.
@@ -33,6 +36,7 @@ pub struct Handover<'a> {
 
     pub subnet: BorrowedFd<'a>,
     pub logbook: &'a Logbook,
+    pub tap: BorrowedFd<'a>,
     pub link: BorrowedFd<'a>,
     pub restarts: u32,
 }
@@ -52,14 +56,14 @@ impl Handover<'_> {
             directory: self.location.directory().to_string_lossy().into_owned(),
             restarts: self.restarts,
         };
-        parcel::send(socket, &briefing, &[self.subnet, self.logbook.as_fd(), self.link])
+        parcel::send(socket, &briefing, &[self.subnet, self.logbook.as_fd(), self.tap, self.link])
     }
 }
 
 impl Startup {
     pub fn receive(socket: OwnedFd) -> Result<Self, Box<dyn std::error::Error>> {
         let (briefing, descriptors): (Briefing, _) = parcel::receive(&socket)?;
-        let [subnet, logbook, link] = parcel::exactly(descriptors)?;
+        let [subnet, logbook, tap, link] = parcel::exactly(descriptors)?;
         let location = Location::at(briefing.directory);
         Ok(Self {
             settings: briefing.settings,
@@ -67,6 +71,7 @@ impl Startup {
             location,
             subnet,
             logbook: Logbook::open(logbook)?,
+            tap: Tap::open(tap)?,
             link: Link::open(link)?,
             restarts: briefing.restarts,
             readiness: Readiness(socket),

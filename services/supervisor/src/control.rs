@@ -55,6 +55,7 @@ impl Control {
             Request::Status => (Reply::Status(self.status().await), None),
             Request::Logbook => (Reply::Done, Some(self.shared.logbook.as_fd())),
             Request::Subnet => (Reply::Done, Some(self.shared.subnet.as_fd())),
+            Request::Tap => (Reply::Done, Some(self.shared.tap.as_fd())),
             Request::Restart { service } => {
                 (self.restart(&service).await.map_or_else(Reply::Refused, |()| Reply::Done), None)
             }

@@ -134,6 +134,7 @@ impl ServiceActor {
 
             subnet: shared.subnet.as_fd(),
             logbook: &shared.logbook,
+            tap: shared.tap.as_fd(),
             link: link.as_fd(),
             restarts,
         };

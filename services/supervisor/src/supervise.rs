@@ -30,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) plan: Plan,
     pub(crate) subnet: OwnedFd,
     pub(crate) logbook: Logbook,
+    pub(crate) tap: OwnedFd,
     broker: Mutex<Broker>,
 }
 
@@ -65,7 +66,8 @@ fn run(blueprint: &Blueprint, lifeline: &OwnedFd) -> Outcome {
         hosts.iter().len().try_into()?,
         &names,
     )?);
-    let shared = Arc::new(Shared { plan, subnet, logbook: Logbook::create()?, broker });
+    let tap = softib_tap::Tap::create_file(plan.settings.seed)?;
+    let shared = Arc::new(Shared { plan, subnet, tap, logbook: Logbook::create()?, broker });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ending = runtime.block_on(run_services(blueprint, shared, lifeline))?;
 

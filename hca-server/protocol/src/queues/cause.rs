@@ -81,8 +81,12 @@ pub enum Discard {
     NoPath(Lid),
     #[error("the subnet dropped the answers to LID {0} on the way back")]
     NoPathBack(Lid),
-    #[error("an injected fault dropped the packets")]
-    Injected,
+    #[error("injected fault {fault} lost the packets or their answers")]
+    Injected {
+        fault: u32,
+        /// The subnet's number of the port where it did.
+        port: Option<u32>,
+    },
     #[error("the destination has no queue pair {0} of the same transport")]
     NoQueuePair(Qpn),
     #[error("the destination queue pair {0} is not ready to receive: it is in RESET, INIT or ERR")]
@@ -150,8 +154,8 @@ pub enum Cause {
     MtuMismatch { sender: u32, receiver: u32 },
     #[error("the peer's queue pair allows {granted}, but the request needs {needed}")]
     Disabled { needed: Access, granted: Access },
-    #[error("the {0} queue pair was given no resources for reads and atomics")]
-    NoReadResources(Side),
+    #[error("a response has {length} bytes where {expected} are due, or is of the wrong kind")]
+    BadResponse { length: u32, expected: u32 },
     #[error("the packets of the message do not belong together")]
     BrokenMessage,
     #[error("{0} is not an address handle of the queue pair's protection domain")]
@@ -224,10 +228,7 @@ impl Cause {
             Self::Disabled { .. } => {
                 ("queue-pair-access", "add the right to the peer's qp_access_flags")
             }
-            Self::NoReadResources(_) => (
-                "read-resources",
-                "set max_rd_atomic and the peer's max_dest_rd_atomic to at least 1",
-            ),
+            Self::BadResponse { .. } => ("bad-response", "give both ends the same path_mtu"),
             Self::BrokenMessage => {
                 ("opcode-sequence", "check that only one queue pair sends to this one")
             }
@@ -277,7 +278,7 @@ impl Discard {
             Self::NoPath(_) | Self::NoPathBack(_) => {
                 "check the address, the link and the switches' tables"
             }
-            Self::Injected => "clear the fault, or raise timeout or retry_cnt",
+            Self::Injected { .. } => "clear the fault, or raise timeout or retry_cnt",
             Self::NoQueuePair(_) => {
                 "check the destination's queue-pair number, and that its process is alive"
             }

@@ -28,6 +28,7 @@ impl Server {
         subnet: Subnet,
         settings: Settings,
         logbook: Logbook,
+        tap: softib_tap::Tap,
     ) -> Result<(Self, Journal)> {
         let (store, (roster, state, ledger)) =
             Store::open(link.store_file(), 1 + engine::JOURNALS, |layout| {
@@ -42,6 +43,8 @@ impl Server {
             subnet: subnet.clone(),
             logbook: logbook.clone(),
             strict: settings.strict,
+            tap,
+            binding: settings.binding.clone(),
         })?;
         let watch = Watch::start(&subnet, Watcher::HcaServer)?;
         let mut endpoint = Endpoint::new(link, roster)?;

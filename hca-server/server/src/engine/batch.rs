@@ -12,13 +12,14 @@ use softib_hca_protocol::{EventKind, QueuePairState};
 use softib_ipc::memory::clock;
 use softib_ipc::store::{Key, Step};
 
+use super::agenda::{Agenda, Task};
 use super::memory::{Buffers, Fault, Mover, Order, Span};
+use super::packets::{self, Arrivals, Cursor, Departure, Frame};
 use super::queues::{Inbox, Outbox, Staged};
 use super::transfer::{Carried, Peer, PlannedAtomic};
-use super::turn::Agenda;
 use super::way::{Way, Ways};
 use super::world::{Pair, Recollection};
-use super::{Process, World};
+use super::{Process, World, lock};
 use crate::state::{HeldReceive, QueuePair, Sender, SharedQueue, Subject};
 
 /// The most bursts in a batch.
@@ -65,7 +66,7 @@ pub struct Changes {
 /// What an engine keeps from batch to batch, so that it allocates nothing.
 #[derive(Default)]
 pub struct Tools {
-    buffers: Buffers,
+    pub buffers: Buffers,
     spans: [Vec<Span<'static>>; 2],
     pub bench: Bench,
 }
@@ -80,6 +81,11 @@ pub struct Bench {
     /// The pieces of the request in hand, and the receive that is being filled.
     pub pieces: [Piece; MAX_PIECES],
     pub receive: HeldReceive,
+    /// The batch's packets, and the way that they all take.
+    pub departures: Vec<Departure>,
+    pub leaving_by: Option<Rc<Way>>,
+    /// The time of the last timer that was set for kept packets.
+    pub next_delivery: u64,
     pub desk: u8,
 }
 
@@ -103,7 +109,9 @@ pub struct Plan<'a> {
     /// Why the responder refused, which on a wire only it would know.
     pub refusal: Option<Cause>,
     pub atomic: Option<PlannedAtomic<'a>>,
+    pub atomic_result: u64,
     pub carried: Option<Carried>,
+    pub cursor: Cursor,
     /// When the queue pair wants another turn, besides its requester's deadline.
     pub wake_at: Option<u64>,
 }
@@ -118,6 +126,8 @@ pub struct Batch<'a> {
     pub link: &'a Pair,
     /// The send ring's tail when the batch began.
     pub tail: u32,
+    pub arrivals: Option<&'a [Frame<'a>]>,
+    start: Cursor,
     pub plan: Plan<'a>,
     /// All of a batch's bursts go one way, to one receiving half.
     pub way: Option<Rc<Way>>,
@@ -127,19 +137,35 @@ pub struct Batch<'a> {
     pub near: Vec<Span<'a>>,
     pub far: Vec<Span<'a>>,
     pub mover: Mover<'a>,
+    /// Whether its requests must be shown to the tap.
+    pub is_tapped: bool,
     is_alone: bool,
     now: u64,
 }
 
-/// Gives a queue pair one batch, and commits it.
+/// What a batch is to do.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub pair: &'a Pair,
+    /// Packets for the queue pair to take, in place of working on its own queues.
+    pub arrivals: Option<&'a Arrivals<'a>>,
+    pub is_alone: bool,
+}
+
+/// Runs one batch, commits it, and sends its packets.
 pub fn run(
     world: &World,
     step: &Step<'_>,
     tools: &mut Tools,
-    pair: &Pair,
     recollection: &mut Recollection,
-    is_alone: bool,
+    job: Job<'_>,
 ) -> Rest {
+    let Job { pair, arrivals, is_alone } = job;
+    let is_tapped = arrivals.is_none() && world.link.is_tapped();
+    // The tap counts what it is shown, so no plan may be thrown away.
+    if is_tapped && !is_alone {
+        return Rest::Unusual;
+    }
     let [near, far] = std::mem::take(&mut tools.spans).map(recycle);
     let mut batch = Batch {
         world,
@@ -149,17 +175,20 @@ pub fn run(
         pair,
         link: pair,
         tail: pair.sends.as_ref().map_or(0, |ring| ring.tail()),
-        plan: Plan { sender: world.state.senders.get(pair.key.index()), ..Plan::default() },
+        arrivals: arrivals.map(|arrivals| arrivals.frames),
+        start: arrivals.map(|arrivals| arrivals.cursor.get()).unwrap_or_default(),
+        plan: Plan::default(),
         way: None,
         peer: None,
         inbox: None,
         near,
         far,
         mover: Mover::new(&mut tools.buffers),
+        is_tapped,
         is_alone,
         now: 0,
     };
-    batch.bench.staged.clear();
+    batch.rewind();
     let mut rest = batch.make_plan(if is_alone { 1 } else { MOST_BURSTS }, Rest::More);
     if let Err(fault) = batch.mover.run() {
         // The bursts before the fault have been copied. The one that failed will fail again.
@@ -169,7 +198,12 @@ pub fn run(
         rest = Rest::Unusual;
     }
     batch.commit();
-    tools.spans = [batch.near, batch.far].map(recycle);
+    arrivals.inspect(|arrivals| arrivals.cursor.set(batch.plan.cursor));
+    tools.spans = [std::mem::take(&mut batch.near), std::mem::take(&mut batch.far)].map(recycle);
+    drop(batch);
+    if tools.bench.leaving_by.is_some() {
+        packets::dispatch(world, tools, is_alone);
+    }
     rest
 }
 
@@ -208,11 +242,16 @@ impl<'a> Batch<'a> {
         rest
     }
 
+    #[inline]
     fn rewind(&mut self) {
-        self.plan =
-            Plan { sender: self.world.state.senders.get(self.pair.key.index()), ..Plan::default() };
+        self.plan = Plan {
+            sender: self.world.state.senders.get(self.pair.key.index()),
+            cursor: self.start,
+            ..Plan::default()
+        };
         self.bench.staged.clear();
-        self.mover.clear();
+        self.bench.departures.clear();
+        self.mover.rewind();
         if let Some(inbox) = &mut self.inbox {
             inbox.rewind(self.world);
         }
@@ -249,14 +288,21 @@ impl<'a> Batch<'a> {
             self.bench.ways.count(&peer.way_back, self.plan.back.packets, self.plan.back.bytes);
         }
         if let Some((discard, id)) = self.plan.discard {
-            self.recollection.discard = Some(discard);
-            self.explain_discard(discard, id);
+            match self.arrivals {
+                Some(frames) => self.explain_arrival(&frames[self.start.frame..], discard),
+                None => {
+                    *lock(&self.link.discard) = Some(discard);
+                    self.explain_discard(discard, id);
+                }
+            }
         }
-        if let Some(deadline) = self.plan.wake_at.or(self.plan.sender.requester.deadline()) {
+        if let Some(deadline) =
+            self.plan.wake_at.into_iter().chain(self.plan.sender.requester.deadline()).min()
+        {
             let timer = self.recollection.timer;
             if deadline < timer || timer <= self.now() {
                 self.recollection.timer = deadline;
-                self.bench.agenda.later(super::turn::Task::Serve(self.pair.key.index()), deadline);
+                self.bench.agenda.later(Task::Serve(self.pair.key.index()), deadline);
             }
         }
     }

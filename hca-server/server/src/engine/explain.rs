@@ -1,16 +1,21 @@
 //! The logbook's entries for what goes wrong on the data path. Each names both ends.
 
 use std::fmt::Display;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use softib_hca_protocol::QueuePairKind;
 use softib_hca_protocol::queues::{Cause, Discard, SendHeader, SendOpcode, Status};
 use softib_ipc::store::Key;
 use softib_runtime::{Explanation, Severity};
-use softib_subnet::NodeId;
+use softib_subnet::{Counter, NodeId, PortId};
+use softib_wire::packet::{Headers, Opcode, Transport};
 
-use super::World;
 use super::batch::Batch;
+use super::packets::Label;
+use super::way::Way;
 use super::world::Pair;
+use super::{World, lock};
 use crate::state::{CompletionQueue, Context};
 
 /// Such as "RC queue pair 0x11 on host1 softib0".
@@ -54,12 +59,13 @@ fn of_request(
 pub fn failed_receive(
     world: &World,
     pair: &Pair,
-    sender: &Pair,
+    sender: Option<&Pair>,
     id: u64,
     status: Status,
     cause: Cause,
 ) {
-    let (receiver, sender) = (name(world, pair), name(world, sender));
+    let (receiver, sender) =
+        (name(world, pair), sender.map_or("another machine".into(), |sender| name(world, sender)));
     let text = format!(
         "a receive of {receiver}, for a message from {sender}, failed with status {} ({status}): {cause}",
         status as u8
@@ -174,6 +180,14 @@ impl Batch<'_> {
         let (Cause::NoAnswer { why, .. } | Cause::Discarded(why)) = cause else {
             return cause.to_string();
         };
+        if let Discard::Injected { port: Some(port), .. } = why
+            && let Some(port) = self.world.subnet.port(PortId(port))
+        {
+            return format!(
+                "{cause} on the link between {port} and {}",
+                port.peer().unwrap_or(port)
+            );
+        }
         let (world, ways) = (self.world, &mut self.bench.ways);
         let mut way_of =
             |pair: &Pair| ways.find(&world.subnet, pair.row.node, &pair.row.path, false);
@@ -189,4 +203,67 @@ impl Batch<'_> {
             None => cause.to_string(),
         }
     }
+}
+
+/// A packet has been dropped. A reliable sender will need to know why if its retries run out; of
+/// an unreliable one, the logbook is told now.
+pub fn lost_packet(world: &World, way: &Way, headers: &Headers, label: &Label, why: Discard) {
+    let (Opcode { transport, kind }, sender) = (headers.opcode, world.pairs.get(label.slot));
+    let is_reliable =
+        !matches!(transport, Transport::UnreliableConnection | Transport::UnreliableDatagram);
+    let requester =
+        if kind.is_answer() { world.pair_numbered(headers.destination) } else { sender };
+    match (requester, why) {
+        // It follows from an earlier loss, or else is the first thing to go wrong.
+        (Some(pair), Discard::Sequence { .. }) if is_reliable => {
+            drop(lock(&pair.discard).get_or_insert(why))
+        }
+        (Some(pair), Discard::NoPath(lid)) if kind.is_answer() => {
+            *lock(&pair.discard) = Some(Discard::NoPathBack(lid))
+        }
+        (Some(pair), _) if is_reliable => *lock(&pair.discard) = Some(why),
+        (None, Discard::Sequence { .. }) | (_, Discard::Injected { .. }) => {}
+        (Some(pair), _) => {
+            let (cause, loss) = (
+                Cause::Discarded(why),
+                way.end.as_ref().err().map(|loss| format!(": {loss}")).unwrap_or_default(),
+            );
+            let text = format!(
+                "a packet from {} to queue pair {} was dropped: {cause}{loss}",
+                name(world, pair),
+                headers.destination
+            );
+            world.logbook.record(of_request(world, pair, label.id, cause, text));
+        }
+        (None, _) => {
+            let port = way.end.as_ref().ok().and_then(|end| world.subnet.port(*end.ports.first()?));
+            port.inspect(|port| port.count(Counter::ReceiveErrors, 1));
+            let (cause, peer) = (Cause::Discarded(why), way.source_gid.address());
+            let explanation = Explanation::new(
+                cause.rule(),
+                format!("a packet from {peer} was dropped: {cause}"),
+            );
+            world.logbook.record(explanation.severity(Severity::Warning).fix(cause.fix()));
+        }
+    }
+}
+
+/// A datagram from the network is no packet that may be taken.
+pub fn bad_datagram(world: &World, local: IpAddr, peer: IpAddr, why: &dyn Display) {
+    world.subnet.port_with_gid(local.into()).inspect(|port| port.count(Counter::ReceiveErrors, 1));
+    let explanation =
+        Explanation::new("bad-datagram", format!("a datagram from {peer} was dropped: {why}"));
+    world.logbook.record(
+        explanation.severity(Severity::Warning).fix("find out what sends to UDP port 4791 here"),
+    );
+}
+
+pub fn unsent(world: &World, destination: SocketAddr, error: &io::Error) {
+    let explanation = Explanation::new(
+        "network-error",
+        format!("packets to {destination} cannot be sent: {error}"),
+    );
+    world.logbook.record(
+        explanation.fix("check the route to the peer, and that path_mtu fits the interface"),
+    );
 }

@@ -9,9 +9,11 @@
 //! shard. Whoever changes an object takes all shards, be it the control thread or an engine that
 //! has met something unusual, such as an error.
 
+mod agenda;
 mod batch;
 mod explain;
 mod memory;
+mod packets;
 mod queues;
 mod runner;
 mod transfer;
@@ -21,8 +23,9 @@ mod world;
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, PoisonError};
-use std::{io, thread};
+use std::{io, process, thread};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 pub use memory::Process;
@@ -31,14 +34,19 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use softib_hca_protocol::queues::{Board, Pending};
 use softib_ipc::memory::{SharedMemory, View};
 use softib_ipc::store::{Journal, Store};
-use softib_runtime::Logbook;
+use softib_runtime::{Binding, Logbook};
 use softib_subnet::Subnet;
+use softib_tap::Tap;
 pub use world::World;
 
+use self::packets::{Link, Socket};
+use self::turn::Worker;
 use crate::state::State;
 
 /// Engines use the store's journals from 1 to this.
-pub const JOURNALS: usize = Board::DESKS + 1;
+pub const JOURNALS: usize = Board::DESKS + 2;
+
+const TIMER_SLACK_NANOSECONDS: u64 = 1000;
 
 pub struct Parts<'a> {
     pub state: State,
@@ -48,6 +56,8 @@ pub struct Parts<'a> {
     pub subnet: Subnet,
     pub logbook: Logbook,
     pub strict: bool,
+    pub tap: Tap,
+    pub binding: Option<Binding>,
 }
 
 /// What the engines and the control thread share.
@@ -70,7 +80,7 @@ impl Crew {
     fn pause(&self) -> Paused<'_> {
         Paused {
             world: self.world.write().unwrap_or_else(PoisonError::into_inner),
-            _resume: Resume(self),
+            resume: Resume(self),
         }
     }
 
@@ -84,7 +94,7 @@ impl Crew {
 pub struct Paused<'a> {
     world: ShardedLockWriteGuard<'a, World>,
     /// Dropped after the lock, so that the engine that it wakes can run.
-    _resume: Resume<'a>,
+    resume: Resume<'a>,
 }
 
 struct Resume<'a>(&'a Crew);
@@ -123,18 +133,26 @@ impl Engines {
         let (changed, _) = SharedMemory::create("softib-changed", size_of::<Pending>())
             .map_err(io::Error::other)?;
         let changed: View<Pending> = changed.owned_view(0).map_err(io::Error::other)?;
-        let store = parts.store;
+        let socket = parts.binding.clone().map(Socket::bind).transpose()?;
+        let (store, link) = (parts.store, Arc::new(Link::new(parts.tap.clone(), socket)));
         let crew = Arc::new(Crew {
             board: parts.board.owned_view(0).map_err(io::Error::other)?,
             subnet: parts.subnet.clone(),
-            world: ShardedLock::new(World::new(parts, changed.clone())),
+            world: ShardedLock::new(World::new(parts, Arc::clone(&link), changed.clone())),
             changed,
             notices: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         });
         for (desk, processors) in share_out_processors(&crew.board)?.into_iter().enumerate() {
-            let (crew, journal) = (Arc::clone(&crew), store.journal(1 + desk));
-            let engine = thread::Builder::new().name(format!("engine {desk}"));
-            engine.spawn(move || runner::run(&crew, desk as u8, &processors, journal))?;
+            let (name, journal) = (format!("engine {desk}"), store.journal(1 + desk));
+            spawn(&crew, name, journal, desk as u8, move |worker| {
+                runner::run(worker, &processors)
+            })?;
+        }
+        if link.socket.is_some() {
+            let listen = move |mut worker: Worker<'_>| {
+                link.socket.iter().for_each(|socket| packets::listen(socket, &mut worker))
+            };
+            spawn(&crew, "network".into(), store.journal(JOURNALS - 1), u8::MAX, listen)?;
         }
         Ok(Self { crew, journal: store.journal(JOURNALS).into() })
     }
@@ -162,6 +180,23 @@ impl Engines {
         turn::report_overruns(&mut world, &mut journal);
         self.crew.tell_of_notices();
     }
+}
+
+fn spawn(
+    crew: &Arc<Crew>,
+    name: String,
+    journal: Journal,
+    desk: u8,
+    run: impl FnOnce(Worker<'_>) + Send + 'static,
+) -> io::Result<()> {
+    let crew = Arc::clone(crew);
+    let thread = thread::Builder::new().name(name).spawn(move || {
+        let _ = rustix::thread::set_current_timer_slack(TIMER_SLACK_NANOSECONDS.try_into().ok());
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| run(Worker::new(&crew, journal, desk))));
+        // The supervisor starts a new server, which undoes the step that was under way.
+        process::abort();
+    });
+    thread.map(drop)
 }
 
 /// Gives each desk the processors that its engine may run on: one, unless there are very many.

@@ -1,107 +1,183 @@
-//! What an engine has to do, and the doing of one such task.
+//! The doing of an engine's tasks: who may run a batch when, and with which locks.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
-use softib_hca_protocol::queues::SLOTS;
+use crossbeam_utils::sync::ShardedLockReadGuard;
 use softib_hca_protocol::{EventKind, QueuePairState};
 use softib_ipc::store::{Journal, Key};
+use softib_wire::Qpn;
 
-use super::batch::{self, Rest, Tools};
-use super::{Crew, World, explain, lock};
+use super::agenda::Task;
+use super::batch::{self, Job, Rest, Tools};
+use super::packets::{self, Arrivals, Cursor};
+use super::world::Pair;
+use super::{Crew, Paused, World, explain, lock};
 use crate::state::{CompletionQueue, Subject};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Task {
-    /// Do what the queue pair in this slot has to do.
-    Serve(u32),
-    /// Raise the event that this completion queue has held back.
-    Announce(u32),
-    ReportOverruns,
+/// How often, in nanoseconds, the ports' counters catch up with the traffic.
+const SETTLE_INTERVAL: u64 = 1_000_000;
+
+/// One thread's means of doing tasks.
+pub struct Worker<'a> {
+    pub crew: &'a Crew,
+    pub tools: Tools,
+    journal: Journal,
+    next_settling: u64,
 }
 
-/// One engine's queue pairs in the order of their turns, and its timers.
-pub struct Agenda {
-    ready: VecDeque<u32>,
-    /// A bit for each slot in `ready`.
-    is_ready: Vec<u64>,
-    timers: BinaryHeap<Reverse<(u64, Task)>>,
-}
-
-impl Default for Agenda {
-    fn default() -> Self {
-        Self { ready: VecDeque::new(), is_ready: vec![0; SLOTS / 64], timers: BinaryHeap::new() }
+impl<'a> Worker<'a> {
+    pub fn new(crew: &'a Crew, journal: Journal, desk: u8) -> Self {
+        let mut tools = Tools::default();
+        tools.bench.desk = desk;
+        Self { crew, tools, journal, next_settling: 0 }
     }
-}
 
-impl Agenda {
+    /// Gives the next queue pair on the agenda its turn, and tells whether there was one.
     #[inline]
-    pub fn add(&mut self, slot: u32) {
-        let (word, bit) = (&mut self.is_ready[slot as usize / 64], 1 << (slot % 64));
-        if *word & bit == 0 {
-            *word |= bit;
-            self.ready.push_back(slot);
+    pub fn give_turn(&mut self) -> bool {
+        self.tools.bench.agenda.has_ready() && self.give_turn_in(self.crew.share())
+    }
+
+    #[inline]
+    pub fn give_turn_in(&mut self, world: ShardedLockReadGuard<'_, World>) -> bool {
+        let Some(slot) = self.tools.bench.agenda.next_ready() else { return false };
+        let mut rest = self.run_shared(&world, slot, None);
+        drop(world);
+        if rest == Rest::Unusual {
+            rest = self.run_alone(slot, None);
+        }
+        if rest != Rest::Nothing {
+            self.tools.bench.agenda.add(slot);
+        }
+        true
+    }
+
+    /// Has a queue pair take packets.
+    pub fn take(&mut self, slot: u32, arrivals: &Arrivals<'_>) {
+        while !arrivals.are_taken() {
+            if self.run_shared(&self.crew.share(), slot, Some(arrivals)) == Rest::Unusual {
+                self.run_alone(slot, Some(arrivals));
+            }
         }
     }
 
+    /// Runs a batch beside the other engines.
     #[inline]
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+    fn run_shared<'w>(
+        &mut self,
+        world: &'w World,
+        slot: u32,
+        arrivals: Option<&'w Arrivals<'w>>,
+    ) -> Rest {
+        let Some(pair) = find(world, slot, arrivals) else { return Rest::Nothing };
+        let claim = match arrivals {
+            Some(_) => Ok(lock(&pair.sending)),
+            None => pair.sending.try_lock().or_else(|_| {
+                pair.again.store(true, SeqCst);
+                pair.sending.try_lock()
+            }),
+        };
+        let Ok(mut recollection) = claim else { return Rest::Nothing };
+        let rest = batch::run(
+            world,
+            &self.journal.step(),
+            &mut self.tools,
+            &mut recollection,
+            Job { pair, arrivals, is_alone: false },
+        );
+        drop(recollection);
+        // Pairs with the other engine's store to `again` before its second try.
+        fence(SeqCst);
+        if pair.again.load(SeqCst) && pair.again.swap(false, SeqCst) {
+            self.tools.bench.agenda.add(slot);
+        }
+        rest
     }
 
-    #[inline]
-    pub fn next_ready(&mut self) -> Option<u32> {
-        self.ready
-            .pop_front()
-            .inspect(|slot| self.is_ready[*slot as usize / 64] &= !(1 << (slot % 64)))
+    #[cold]
+    fn run_alone(&mut self, slot: u32, arrivals: Option<&Arrivals<'_>>) -> Rest {
+        let mut world = self.crew.pause();
+        let rest = run_alone(&mut world, &mut self.journal, &mut self.tools, slot, arrivals);
+        packets::deliver_due(&mut world, &mut self.journal, &mut self.tools);
+        rest
     }
 
-    pub fn later(&mut self, task: Task, time: u64) {
-        self.timers.push(Reverse((time, task)));
+    /// Does the tasks that are due.
+    #[inline]
+    pub fn keep_time(&mut self, now: u64) {
+        while let Some(task) = self.tools.bench.agenda.next_due(now) {
+            self.do_task(task);
+        }
+        if now >= self.next_settling {
+            self.next_settling = now + SETTLE_INTERVAL;
+            self.tools.bench.ways.settle(&self.crew.subnet);
+        }
     }
 
-    #[inline]
-    pub fn next_timer(&self) -> Option<u64> {
-        self.timers.peek().map(|Reverse((time, _))| *time)
+    /// Gets ready to sleep, and tells until when it may.
+    pub fn rest(&mut self) -> Option<u64> {
+        self.tools.bench.ways.settle(&self.crew.subnet);
+        self.tools.bench.agenda.next_timer()
     }
 
-    #[inline]
-    pub fn next_due(&mut self, now: u64) -> Option<Task> {
-        self.next_timer().filter(|&time| time <= now)?;
-        self.timers.pop().map(|Reverse((_, task))| task)
+    fn do_task(&mut self, task: Task) {
+        let agenda = &mut self.tools.bench.agenda;
+        match task {
+            Task::Serve(slot) => agenda.add(slot),
+            Task::Announce(index) => {
+                let world = self.crew.share();
+                if let Some(time) =
+                    world.completions.get(index).and_then(|queue| queue.catch_up(&world))
+                {
+                    agenda.later(task, time);
+                }
+            }
+            Task::Deliver => {
+                packets::deliver_due(&mut self.crew.pause(), &mut self.journal, &mut self.tools)
+            }
+            Task::ReportOverruns => {
+                report_overruns(&mut self.crew.pause(), &mut self.journal);
+                self.crew.tell_of_notices();
+            }
+        }
     }
 }
 
-/// Gives a queue pair one batch beside the other engines.
+/// Packets for a queue pair that has just gone are dropped.
 #[inline]
-pub fn serve(world: &World, journal: &mut Journal, tools: &mut Tools, slot: u32) -> Rest {
-    let Some(pair) = world.pairs.get(slot) else { return Rest::Nothing };
-    let claim = pair.sending.try_lock().or_else(|_| {
-        pair.again.store(true, SeqCst);
-        pair.sending.try_lock()
-    });
-    let Ok(mut recollection) = claim else { return Rest::Nothing };
-    let rest = batch::run(world, &journal.step(), tools, pair, &mut recollection, false);
-    drop(recollection);
-    // Pairs with the other engine's store to `again` before its second try.
-    fence(SeqCst);
-    let again = pair.again.load(SeqCst) && pair.again.swap(false, SeqCst);
-    if again && rest == Rest::Nothing { Rest::More } else { rest }
+fn find<'w>(world: &'w World, slot: u32, arrivals: Option<&Arrivals<'_>>) -> Option<&'w Pair> {
+    let Some(arrivals) = arrivals else { return world.pairs.get(slot) };
+    let number = arrivals.frames[0].headers.destination;
+    let pair =
+        world.pairs.get(slot).filter(|pair| pair.row.number == number || number == Qpn::MULTICAST);
+    if pair.is_none() {
+        arrivals.cursor.set(Cursor { frame: arrivals.frames.len(), answered: 0 });
+    }
+    pair
 }
 
-/// Gives a queue pair one burst while the other engines stand still.
-#[cold]
-pub fn serve_alone(crew: &Crew, journal: &mut Journal, tools: &mut Tools, slot: u32) -> Rest {
-    let mut world = crew.pause();
-    let Some(pair) = world.pairs.get(slot) else { return Rest::Nothing };
-    let rest = batch::run(&world, &journal.step(), tools, pair, &mut lock(&pair.sending), true);
+/// Runs one burst while the other engines stand still.
+pub fn run_alone(
+    world: &mut Paused<'_>,
+    journal: &mut Journal,
+    tools: &mut Tools,
+    slot: u32,
+    arrivals: Option<&Arrivals<'_>>,
+) -> Rest {
+    let Some(pair) = find(world, slot, arrivals) else { return Rest::Nothing };
+    let rest = batch::run(
+        world,
+        &journal.step(),
+        tools,
+        &mut lock(&pair.sending),
+        Job { pair, arrivals, is_alone: true },
+    );
     let changes = &mut tools.bench.changes;
     changes.queue_pairs.drain(..).for_each(|key| world.sync_queue_pair(key.index()));
     changes.shared_queues.drain(..).for_each(|key| world.sync_shared_queue(key.index()));
     if std::mem::take(&mut changes.has_notices) {
-        crew.tell_of_notices();
+        world.resume.0.tell_of_notices();
     }
     rest
 }

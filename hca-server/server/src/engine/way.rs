@@ -1,10 +1,15 @@
 //! The ways through the subnet that an engine has lately used.
 
 use std::cell::Cell;
+use std::collections::hash_map::Entry;
+use std::net::IpAddr;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use softib_subnet::{Flow, Hop, LinkLayer, Loss, NodeId, PortId, Subnet};
+use softib_hca_protocol::queues::Route;
+use softib_subnet::{Flow, Hop, LinkLayer, Loss, NodeId, Port, PortId, PortState, Subnet};
+use softib_wire::grh::GlobalRoute;
+use softib_wire::packet::{Envelope, LocalRoute};
 use softib_wire::{Gid, Lid, Mtu, PKey};
 
 use crate::state::Path;
@@ -12,10 +17,17 @@ use crate::state::Path;
 /// An engine forgets all its ways rather than keep more.
 const MOST_WAYS: usize = 1 << 16;
 
+/// Stands for the adapter of another machine.
+const OUTSIDE: u32 = u32::MAX;
+/// What Linux gives a packet, and what a receiver is told of one that has crossed a network.
+const HOP_LIMIT: u8 = 64;
+
 /// Where a path leads while the subnet stays as it is.
 pub struct Way {
     pub node: u32,
     pub path: Path,
+    /// The port where it begins, or where it comes into the fabric.
+    pub source: PortId,
     pub source_lid: Lid,
     pub source_gid: Gid,
     pub pkey: PKey,
@@ -63,6 +75,16 @@ impl Way {
                     hops: tree.hops,
                 }
             })
+        } else if leads_outside(subnet, source, route.destination_gid) {
+            Ok(End {
+                ports: Vec::new(),
+                node: OUTSIDE,
+                port_number: 0,
+                path_bits: 0,
+                mtu: source.mtu(),
+                has_gid: true,
+                hops: outward_hop(source),
+            })
         } else {
             source.route(route.destination_lid, route.destination_gid, flow).map(|found| {
                 let port = subnet.port(found.destination).unwrap_or(source);
@@ -84,6 +106,7 @@ impl Way {
         Some(Self {
             node,
             path,
+            source: source.id(),
             source_lid: if source.has_lid(with_path_bits) { with_path_bits } else { source.lid() },
             source_gid: source.gid(route.source_gid_index.into()).unwrap_or_default(),
             pkey,
@@ -91,6 +114,76 @@ impl Way {
             end,
             uncounted: Cell::default(),
         })
+    }
+
+    /// The way of packets from another machine to the port that has the address `local`.
+    fn inward(subnet: &Subnet, peer: IpAddr, local: IpAddr, pkey: PKey) -> Option<Self> {
+        let port =
+            subnet.port_with_gid(local.into()).filter(|port| port.state() == PortState::Active)?;
+        let route = Route {
+            destination_gid: local.into(),
+            global: 1,
+            hop_limit: HOP_LIMIT,
+            ..Route::default()
+        };
+        let hops =
+            outward_hop(port).into_iter().map(|hop| Hop { from: hop.to, to: hop.from }).collect();
+        let end = End {
+            ports: vec![port.id()],
+            node: port.node().id().0,
+            port_number: port.number(),
+            path_bits: 0,
+            mtu: port.mtu(),
+            has_gid: true,
+            hops,
+        };
+        Some(Self {
+            node: OUTSIDE,
+            path: Path { route, ..Path::default() },
+            source: port.id(),
+            source_lid: Lid(0),
+            source_gid: peer.into(),
+            pkey,
+            mtu: port.mtu(),
+            end: Ok(end),
+            uncounted: Cell::default(),
+        })
+    }
+
+    #[inline]
+    pub fn leaves_fabric(&self) -> bool {
+        self.end.as_ref().is_ok_and(|end| end.node == OUTSIDE)
+    }
+
+    #[inline]
+    pub fn global_route(&self) -> GlobalRoute {
+        let Route { traffic_class, flow_label, hop_limit, destination_gid, .. } = self.path.route;
+        GlobalRoute {
+            traffic_class,
+            flow_label,
+            transport_bytes: 0,
+            hop_limit,
+            source: self.source_gid,
+            destination: destination_gid,
+        }
+    }
+
+    /// The outer headers of its packets. The last two arguments count only on RoCEv2.
+    #[inline]
+    pub fn envelope(&self, subnet: &Subnet, source_port: u16, identification: u16) -> Envelope {
+        let (route, global) = (&self.path.route, self.global_route());
+        let local = LocalRoute {
+            lane: 0,
+            service_level: route.service_level,
+            source: self.source_lid,
+            destination: route.destination_lid,
+        };
+        match subnet.link_layer() {
+            LinkLayer::InfiniBand => {
+                Envelope::InfiniBand { local, global: route.is_global().then_some(global) }
+            }
+            LinkLayer::Roce => Envelope::Roce { route: global, source_port, identification },
+        }
     }
 
     #[inline]
@@ -115,6 +208,18 @@ impl Way {
             Err(loss) => loss.count(subnet, packets, bytes),
         }
     }
+}
+
+/// Whether a port that is bound to a real address would send to this GID over the real network.
+fn leads_outside(subnet: &Subnet, source: Port<'_>, gid: Gid) -> bool {
+    let is_bound =
+        subnet.bound_address().is_some_and(|address| source.gid_index(address.into()).is_some());
+    is_bound && source.state() == PortState::Active && subnet.port_with_gid(gid).is_none()
+}
+
+/// The port's cable stands for the way to the real network, for counters and faults.
+fn outward_hop(port: Port<'_>) -> Vec<Hop> {
+    port.peer().map(|peer| Hop { from: port.id(), to: peer.id() }).into_iter().collect()
 }
 
 pub fn is_multicast(subnet: &Subnet, path: &Path) -> bool {
@@ -142,11 +247,7 @@ impl Ways {
         path: &Path,
         is_subnet_management: bool,
     ) -> Option<Rc<Way>> {
-        let generation = subnet.generation();
-        if generation != self.generation || self.known.len() > MOST_WAYS {
-            self.known.clear();
-            self.generation = generation;
-        }
+        self.forget_stale(subnet);
         if let Some(way) = self.known.get(&(node, *path)).filter(|_| !is_subnet_management) {
             return Some(Rc::clone(way));
         }
@@ -155,6 +256,37 @@ impl Ways {
             self.known.insert((node, *path), Rc::clone(&way));
         }
         Some(way)
+    }
+
+    /// `None` if no active port has the address `local`.
+    #[inline]
+    pub fn find_inward(
+        &mut self,
+        subnet: &Subnet,
+        peer: IpAddr,
+        local: IpAddr,
+        pkey: PKey,
+    ) -> Option<Rc<Way>> {
+        self.forget_stale(subnet);
+        let route = Route { destination_gid: peer.into(), ..Route::default() };
+        Some(Rc::clone(
+            match self.known.entry((OUTSIDE, Path { route, pkey_index: pkey.0, ..Path::default() }))
+            {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => {
+                    place.insert(Rc::new(Way::inward(subnet, peer, local, pkey)?))
+                }
+            },
+        ))
+    }
+
+    #[inline]
+    fn forget_stale(&mut self, subnet: &Subnet) {
+        let generation = subnet.generation();
+        if generation != self.generation || self.known.len() > MOST_WAYS {
+            self.known.clear();
+            self.generation = generation;
+        }
     }
 
     #[inline]

@@ -3,8 +3,8 @@
 //! All of it is rebuilt from the store after a restart.
 
 use std::os::fd::OwnedFd;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 use rustc_hash::FxHashMap;
@@ -16,6 +16,7 @@ use softib_runtime::Logbook;
 use softib_subnet::Subnet;
 use softib_wire::{Gid, Lid, Qpn};
 
+use super::packets::{Link, Pacing};
 use super::queues::Completions;
 use super::{Parts, Process};
 use crate::state::{Context, NUMBERS, QueuePair, Receiver, Sender, SharedQueue, State, StoredRing};
@@ -69,6 +70,8 @@ pub(super) struct Pair {
     /// Held by the engine whose turn it is. One that finds it held sets `again` and moves on.
     pub sending: CachePadded<Mutex<Recollection>>,
     pub again: AtomicBool,
+    /// Why its packets last went unanswered.
+    pub discard: Mutex<Option<Discard>>,
     pub receiving: CachePadded<Mutex<()>>,
 }
 
@@ -77,8 +80,7 @@ pub(super) struct Pair {
 pub(super) struct Recollection {
     /// When a timer will next bring it to an engine's attention, or 0.
     pub timer: u64,
-    /// Why its packets last went unanswered.
-    pub discard: Option<Discard>,
+    pub pacing: Pacing,
     /// The last drop or wait that went to the logbook.
     pub explained: Option<Discard>,
 }
@@ -95,6 +97,9 @@ pub struct World {
     pub(super) subnet: Subnet,
     pub(super) logbook: Logbook,
     pub(super) strict: bool,
+    pub(super) link: Arc<Link>,
+    /// Stands for the server itself, as the owner of packets' bytes.
+    pub(super) itself: Process,
     pub(super) clients: Slots<Client>,
     pub(super) channels: Slots<OwnedFd>,
     pub(super) pairs: Slots<Pair>,
@@ -109,13 +114,15 @@ pub struct World {
 }
 
 impl World {
-    pub(super) fn new(parts: Parts<'_>, changed: View<Pending>) -> Self {
+    pub(super) fn new(parts: Parts<'_>, link: Arc<Link>, changed: View<Pending>) -> Self {
         let Parts { state, subnet, logbook, strict, .. } = parts;
         Self {
             state,
             subnet,
             logbook,
             strict,
+            link,
+            itself: Process::new(std::process::id(), None),
             clients: Slots::default(),
             channels: Slots::default(),
             pairs: Slots::default(),
@@ -231,8 +238,8 @@ impl World {
             let row = self.state.queue_pairs.get(key)?;
             let (sends, receives) =
                 (self.ring(row.context, &row.send_ring), self.ring(row.context, &row.receive_ring));
-            let (sending, again, receiving) = Default::default();
-            Some(Pair { key, row, sends, receives, sending, again, receiving })
+            let (sending, again, discard, receiving) = Default::default();
+            Some(Pair { key, row, sends, receives, sending, again, discard, receiving })
         });
         if let Some(pair) = &pair {
             if let Some(ring) = &pair.receives {

@@ -128,7 +128,8 @@ pub struct Sender {
     pub partner: Key<QueuePair>,
     /// The last member to get the multicast datagram that is being copied: its slot plus one.
     pub last_member: u32,
-    reserved: u32,
+    /// The sequence number that it started with.
+    pub first_psn: Psn,
 }
 
 impl Sender {
@@ -181,7 +182,8 @@ impl State {
     /// Sets the sequence number of the queue pair's first request.
     pub fn start_sending(&self, step: &Step<'_>, key: Key<QueuePair>, psn: Psn) {
         self.senders.update(step, key.index(), |sender| {
-            sender.requester = Requester::new(sender.requester.oldest(), psn);
+            (sender.requester, sender.first_psn) =
+                (Requester::new(sender.requester.oldest(), psn), psn);
         });
     }
 

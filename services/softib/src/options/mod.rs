@@ -77,6 +77,7 @@ impl FabricOptions {
         let (subnet, hosts) =
             blueprint::subnet(self.topology.or(config.topology()).as_deref(), link)?;
         let settings = Settings {
+            binding: None,
             link,
             subnet_manager,
             seed: self.seed.or(config.seed).map_or_else(new_seed, Ok)?,

@@ -1,7 +1,9 @@
 //! Collects a batch's copies, and makes them in order with as few system calls as it can.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{Ordering, fence};
 
@@ -13,7 +15,7 @@ use super::process::{Direction, MAX_RANGES, Process, range};
 
 /// The end of a write that is placed after the rest, since programs poll it.
 const TAIL_BYTES: u32 = 8;
-const KEPT_BYTES: usize = 16 << 10;
+const KEPT_BYTES: usize = 512 << 10;
 const PAGE_BYTES: usize = 4096;
 
 /// Bytes in the server's own address space, or in a client's.
@@ -31,6 +33,12 @@ impl<'a> Span<'a> {
         let address =
             memory.pointer(offset, length as usize).ok()?.expose_provenance().get() as u64;
         Some(Self { address, length, is_mapped: true, mapping: PhantomData })
+    }
+
+    #[inline]
+    pub fn of_cells(cells: &'a [Cell<u8>]) -> Self {
+        let address = cells.as_ptr().expose_provenance() as u64;
+        Self { address, length: cells.len() as u32, is_mapped: true, mapping: PhantomData }
     }
 
     #[inline]
@@ -116,8 +124,14 @@ pub struct Buffers {
     remote: Vec<iovec>,
     /// Holds bytes on their way from one process to another.
     bounce: Vec<u8>,
-    /// Bytes that the server itself supplies. It never grows while a mover lives.
+    /// Packets, and bytes that the server itself supplies. It never moves while a mover lives.
     kept: Vec<u8>,
+}
+
+impl Buffers {
+    pub fn kept(&mut self) -> &mut [u8] {
+        &mut self.kept
+    }
 }
 
 /// All of a mover's copies go from one process to one other, so none depends on an earlier one.
@@ -126,15 +140,17 @@ pub struct Mover<'a> {
     ends: Option<(&'a Process, &'a Process)>,
     fetches: bool,
     bytes: usize,
+    kept: usize,
 }
 
 impl<'a> Mover<'a> {
     #[inline]
     pub fn new(buffers: &'a mut Buffers) -> Self {
         buffers.copies.clear();
-        buffers.kept.clear();
-        buffers.kept.reserve(KEPT_BYTES);
-        Self { buffers, ends: None, fetches: false, bytes: 0 }
+        if buffers.kept.is_empty() {
+            buffers.kept = vec![0; KEPT_BYTES];
+        }
+        Self { buffers, ends: None, fetches: false, bytes: 0, kept: 0 }
     }
 
     /// How many bytes wait to be copied.
@@ -143,6 +159,14 @@ impl<'a> Mover<'a> {
         self.bytes
     }
 
+    /// Forgets the planned copies and the kept bytes.
+    #[inline]
+    pub fn rewind(&mut self) {
+        self.clear();
+        self.kept = 0;
+    }
+
+    /// Forgets the planned copies.
     #[inline]
     pub fn clear(&mut self) {
         self.buffers.copies.clear();
@@ -163,10 +187,32 @@ impl<'a> Mover<'a> {
 
     /// Keeps a copy of some bytes while the mover lives, if it has room.
     pub fn keep(&mut self, bytes: &[u8]) -> Option<Span<'a>> {
-        let kept = &mut self.buffers.kept;
-        let address = kept.as_mut_ptr().wrapping_add(kept.len()).expose_provenance() as u64;
-        (bytes.len() <= kept.capacity() - kept.len()).then(|| kept.extend_from_slice(bytes))?;
-        Some(Span { address, length: bytes.len() as u32, is_mapped: true, mapping: PhantomData })
+        let (_, span) = self.make_room(bytes.len(), 0..bytes.len())?;
+        // SAFETY: the span is new, lies in the kept bytes, and has the length of `bytes`.
+        unsafe { ptr::copy(bytes.as_ptr(), span.pointer(), bytes.len()) };
+        Some(span)
+    }
+
+    /// Sets aside `size` of the kept bytes. Returns which they are, and the span of a part of them.
+    #[inline]
+    pub fn make_room(
+        &mut self,
+        size: usize,
+        part: Range<usize>,
+    ) -> Option<(Range<usize>, Span<'a>)> {
+        let room = self.kept..self.kept + size;
+        (room.end <= self.buffers.kept.len() && part.end <= size).then_some(())?;
+        let address = self
+            .buffers
+            .kept
+            .as_mut_ptr()
+            .wrapping_add(room.start + part.start)
+            .expose_provenance() as u64;
+        self.kept = room.end;
+        Some((
+            room,
+            Span { address, length: part.len() as u32, is_mapped: true, mapping: PhantomData },
+        ))
     }
 
     /// Plans to copy the bytes of `from` to `to`, as far as both go.

@@ -11,7 +11,7 @@ use softib_hca_protocol::queues::{Announced, Arming, CARRIED_BYTES, Completion, 
 use softib_ipc::memory::clock;
 use softib_ipc::store::{Key, Step};
 
-use crate::engine::turn::{Agenda, Task};
+use crate::engine::agenda::{Agenda, Task};
 use crate::engine::{World, lock};
 use crate::state::{CompletionProgress, CompletionQueue};
 

@@ -62,7 +62,7 @@ pub fn apply_pending_atomic(world: &World, step: &Step<'_>) {
     step.checkpoint();
 }
 
-fn write(spans: &[Span<'_>], owner: &Process, value: u64) -> Option<()> {
+pub(super) fn write(spans: &[Span<'_>], owner: &Process, value: u64) -> Option<()> {
     spans
         .iter()
         .try_fold(&value.to_ne_bytes()[..], |bytes, span| span.write(owner, bytes))
@@ -127,7 +127,8 @@ impl<'a> Batch<'a> {
         )
     }
 
-    fn return_result(&self, arrival: &Arrival<'_, '_>, old: u64) -> Result<(), Trouble> {
+    fn return_result(&mut self, arrival: &Arrival<'_, '_>, old: u64) -> Result<(), Trouble> {
+        self.plan.atomic_result = old;
         write(&self.near, arrival.requester, old)
             .ok_or(Trouble::Unreadable(self.bench.pieces[0].address))
     }

@@ -1,52 +1,63 @@
 //! The requester's side of the connected transports.
 
+use std::rc::Rc;
+
 use softib_hca_protocol::queues::{Cause, Discard, Ring, SendOpcode, Side, Status};
 use softib_hca_protocol::{EventKind, MigrationState, QueuePairKind, QueuePairState};
 use softib_ipc::memory::clock;
 use softib_transport::{Answer, Failure, Policy, Rejection};
 
-use super::Arrival;
 use super::respond::Reply;
 use crate::engine::batch::{Batch, Interruption, Planning, SLICE_BYTES};
+use crate::engine::lock;
 use crate::engine::queues::{Request, SendQueue};
+use crate::engine::way::Way;
 use crate::state::{QueuePair, Subject};
 
 /// The most packets under way: a quarter of the sequence space.
 const WINDOW: u32 = 1 << 22;
+/// The most that one run carries where it goes as packets.
+const PACKETS_SLICE_BYTES: u32 = 32 << 10;
 /// A sender that waits for ever is woken by the peer's next post, so its timer may grow to this
 /// many nanoseconds. It is still needed where several wait for one shared queue.
 const LONGEST_BACK_OFF: u64 = 10_000_000;
 /// After how many nanoseconds a wait for the peer's receives is explained.
 const LONG_STARVATION: u64 = 300_000_000;
 
-#[inline]
-fn policy(link: &QueuePair) -> Policy {
-    let timeout = link.path.timeout;
-    Policy {
-        timeout: (timeout != 0).then(|| softib_wire::timeout(timeout).as_nanos() as u64),
-        retries: link.retry_count,
-        not_ready_retries: link.rnr_retry,
-        // Adapters take a depth of 0 for 1.
-        fetch_depth: link.initiator_depth.max(1),
-        slice: SLICE_BYTES >> link.mtu().bytes().ilog2(),
-        window: WINDOW,
+impl<'a> Batch<'a> {
+    #[inline]
+    pub(super) fn policy(&self, as_packets: bool) -> Policy {
+        let link = &self.link.row;
+        let (timeout, mtu_bits) = (link.path.timeout, link.mtu().bytes().ilog2());
+        Policy {
+            timeout: (timeout != 0).then(|| softib_wire::timeout(timeout).as_nanos() as u64),
+            retries: link.retry_count,
+            not_ready_retries: link.rnr_retry,
+            // Adapters take a depth of 0 for 1.
+            fetch_depth: link.initiator_depth.max(1),
+            slice: if as_packets { PACKETS_SLICE_BYTES } else { SLICE_BYTES } >> mtu_bits,
+            window: if as_packets {
+                self.recollection.pacing.window_bytes() >> mtu_bits
+            } else {
+                WINDOW
+            },
+        }
     }
-}
 
-impl Batch<'_> {
     #[inline]
     pub(super) fn advance_connected(&mut self, ring: &Ring) -> Planning<bool> {
-        let policy = policy(&self.link.row);
+        let Some(way) = self.take_way(self.link.row.node, &self.link.row.path)? else {
+            return Ok(false);
+        };
+        let policy = self.policy(self.sends_packets(&way));
         let mut is_probe = false;
-        if let Some(deadline) =
-            self.plan.sender.requester.deadline().filter(|_| self.plan.burst == 0)
+        if self.plan.burst == 0
+            && (self.plan.sender.requester.deadline().is_some()
+                || self.plan.sender.requester.in_flight() > 0)
         {
-            let now = self.now();
-            is_probe = now < deadline && self.plan.sender.requester.is_backing_off();
-            if is_probe {
-                self.plan.sender.requester.resume();
-            } else if let Err(failure) = self.plan.sender.requester.handle_timeout(now, &policy) {
-                return self.give_up(failure);
+            match self.keep_time(&way, &policy) {
+                Ok(probes) => is_probe = probes,
+                Err(failure) => return self.give_up(failure),
             }
         }
         let requester = &self.plan.sender.requester;
@@ -57,19 +68,52 @@ impl Batch<'_> {
         }
         match self.read_request(ring) {
             Ok(request) if request.opcode.is_local() => self.execute_locally(&request),
-            Ok(request) => self.send_run(&request, &policy, is_probe),
+            Ok(request) => self.send_run(&request, &way, &policy, is_probe),
             Err((status, cause)) => self.fail_in_turn(status, cause),
         }
     }
 
+    /// Acts on the timers that are due. Tells whether the requester, though it should back off,
+    /// is to try whether the peer is ready: in memory the peer's post rings for it.
+    fn keep_time(&mut self, way: &Way, policy: &Policy) -> Result<bool, Failure> {
+        let (now, as_packets) = (self.now(), self.sends_packets(way));
+        let requester = &mut self.plan.sender.requester;
+        if !as_packets
+            && requester.is_backing_off()
+            && requester.deadline().is_some_and(|deadline| now < deadline)
+        {
+            requester.resume();
+            return Ok(true);
+        }
+        requester.handle_timeout(now, policy)?;
+        if way.leaves_fabric()
+            && requester.in_flight() > 0
+            && self.recollection.pacing.repeats_at(now)
+        {
+            requester.repeat();
+        }
+        Ok(false)
+    }
+
     #[inline]
-    fn send_run(&mut self, request: &Request, policy: &Policy, is_probe: bool) -> Planning<bool> {
-        let (link, world) = (&self.link.row, self.world);
+    fn send_run(
+        &mut self,
+        request: &Request,
+        way: &Rc<Way>,
+        policy: &Policy,
+        is_probe: bool,
+    ) -> Planning<bool> {
+        let (link, world, as_packets) = (&self.link.row, self.world, self.sends_packets(way));
         let mtu = link.mtu().bytes();
         let shape = request.shape(mtu);
         let Some(run) = self.plan.sender.requester.next_run(shape, policy) else {
             return Ok(false);
         };
+        if self.is_tapped
+            && let Some(advanced) = self.consult_tap(request, way)?
+        {
+            return Ok(advanced);
+        }
         let (burst, start) =
             (run.burst(request.operation(), request.target(), mtu), run.offset * mtu);
         self.near.clear();
@@ -82,12 +126,13 @@ impl Batch<'_> {
         ) {
             return self.fail_in_turn(Status::LocalProtection, cause);
         }
-        let (Some(way), Some(requester)) =
-            (self.take_way(link.node, &link.path)?, world.process(self.pair.row.context))
-        else {
-            return Ok(false);
+        let Some(arrival) = self.departure(request, way) else { return Ok(false) };
+        let reply = if as_packets {
+            self.transmit(&arrival, way, self.common_headers(way), &burst)?
+        } else {
+            self.deliver(&arrival, &burst)?
         };
-        let answer = match self.deliver(&Arrival { request, way: &way, requester }, &burst)? {
+        let answer = match reply {
             Reply::Unreadable(address) => {
                 return self.fail_in_turn(
                     Status::LocalProtection,
@@ -106,7 +151,7 @@ impl Batch<'_> {
     }
 
     #[inline]
-    fn take_answer(
+    pub(super) fn take_answer(
         &mut self,
         answer: Answer,
         request: Option<&Request>,
@@ -165,7 +210,7 @@ impl Batch<'_> {
                     .plan
                     .discard
                     .map(|(why, _)| why)
-                    .or(self.recollection.discard)
+                    .or(*lock(&link.discard))
                     .unwrap_or(Discard::Lost);
                 (
                     Status::RetriesExceeded,
@@ -183,9 +228,12 @@ impl Batch<'_> {
 
     #[inline]
     pub(in crate::engine) fn arm_timer(&mut self) {
-        let requester = &mut self.plan.sender.requester;
-        if requester.in_flight() > 0 {
-            requester.arm_timer(&policy(&self.link.row), clock::now);
+        if self.plan.sender.requester.in_flight() > 0 {
+            let (policy, now) = (self.policy(false), self.now());
+            self.plan.sender.requester.arm_timer(&policy, || now);
+            if self.way.as_ref().is_some_and(|way| way.leaves_fabric()) {
+                self.plan.wake_at = Some(self.recollection.pacing.awaiting(now));
+            }
         }
     }
 

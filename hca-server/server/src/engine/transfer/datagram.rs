@@ -1,21 +1,25 @@
 //! Unreliable datagrams, to one queue pair or to a group.
 
+use std::rc::Rc;
+
 use softib_hca_protocol::queues::{
     Cause, Completion, CompletionFlags, CompletionOpcode, Discard, GRH_BYTES, Ring, SendOpcode,
     Side, Status,
 };
 use softib_hca_protocol::{QueuePairFlags, QueuePairKind};
-use softib_subnet::{LinkLayer, Port, PortId};
+use softib_subnet::{LinkLayer, NodeId, Port, PortId};
+use softib_transport::{Operation, Run};
 use softib_wire::grh::GlobalRoute;
+use softib_wire::packet::Headers;
 use softib_wire::{QKey, Qpn};
 
 use super::Arrival;
-use super::respond::Trouble;
+use super::respond::{Reply, Trouble};
 use crate::engine::batch::{Batch, Interruption, Planning};
-use crate::engine::explain;
 use crate::engine::queues::Request;
 use crate::engine::way::{self, End, Way};
 use crate::engine::world::Pair;
+use crate::engine::{World, explain};
 use crate::state::{Path, QueuePair};
 
 /// The base and the datagram transport header, and the invariant CRC.
@@ -27,9 +31,56 @@ impl QueuePair {
     }
 
     /// QP0 and QP1 serve every port.
-    fn is_special(&self) -> bool {
+    pub(super) fn is_special(&self) -> bool {
         matches!(self.kind(), QueuePairKind::SubnetManagement | QueuePairKind::GeneralServices)
     }
+}
+
+/// The queue pair that a datagram to one port is for.
+#[inline]
+pub(super) fn addressee<'a>(
+    world: &'a World,
+    end: &End,
+    number: Qpn,
+    is_subnet_management: bool,
+) -> Result<&'a Pair, Discard> {
+    let fits = |row: &QueuePair| {
+        row.is_datagram() && (row.kind() == QueuePairKind::SubnetManagement) == is_subnet_management
+    };
+    match world.pair_numbered(number).filter(|pair| fits(&pair.row)) {
+        Some(pair) if !pair.row.is_receiving() => Err(Discard::NotReceiving(number)),
+        Some(pair)
+            if pair.row.is_special()
+                || (pair.row.node, pair.row.path.port) == (end.node, end.port_number) =>
+        {
+            Ok(pair)
+        }
+        _ => Err(Discard::NoQueuePair(number)),
+    }
+}
+
+/// The members, from the slot `first` on, that a datagram from the slot `sender` to a group reaches.
+pub(super) fn members<'a>(
+    world: &'a World,
+    way: &Way,
+    end: &End,
+    number: Qpn,
+    sender: u32,
+    first: u32,
+) -> impl Iterator<Item = (&'a Pair, Port<'a>)> {
+    let route = &way.path.route;
+    let all = world
+        .groups
+        .get(&route.destination_gid)
+        .filter(|_| route.is_global() && number == Qpn::MULTICAST)
+        .map_or(&[][..], Vec::as_slice);
+    all[all.partition_point(|&(slot, _)| slot < first)..].iter().filter_map(move |&(slot, _)| {
+        let pair = world.pairs.get(slot).filter(|pair| pair.row.is_receiving())?;
+        let is_blocked =
+            slot == sender && pair.row.flags.contains(QueuePairFlags::BLOCK_MULTICAST_LOOPBACK);
+        let port = world.subnet.node(NodeId(pair.row.node))?.port(pair.row.path.port)?;
+        (!is_blocked && end.ports.contains(&port.id())).then_some((pair, port))
+    })
 }
 
 impl<'a> Batch<'a> {
@@ -64,17 +115,16 @@ impl<'a> Batch<'a> {
         ) {
             return self.fail(Status::LocalProtection, cause);
         }
-        let Some(requester) = self.world.process(self.pair.row.context) else { return Ok(false) };
-        let arrival = Arrival { request: &request, way: &way, requester };
-        if self.plan.sender.last_member == 0 {
-            self.plan.outward.add(&way, 1, request.length);
-        }
-        let unreadable = match way.arrive(request.length) {
-            Ok(end) if way::is_multicast(&self.world.subnet, &way.path) => {
-                self.send_to_next_member(&arrival, end)?
+        let Some(arrival) = self.departure(&request, &way) else { return Ok(false) };
+        let unreadable = if self.sends_packets(&way) && self.plan.sender.last_member == 0 {
+            if self.is_tapped
+                && let Some(advanced) = self.consult_tap(&request, &way)?
+            {
+                return Ok(advanced);
             }
-            Ok(end) => self.send_to_one(&arrival, end)?,
-            Err(why) => self.discard(&arrival, why).map(|()| None)?,
+            self.send_packet(&arrival, &way)?
+        } else {
+            self.send_burst(&arrival)?
         };
         if let Some(address) = unreadable {
             return self
@@ -109,72 +159,73 @@ impl<'a> Batch<'a> {
 
     /// Returns the address at which the sender's own memory failed, if it did.
     #[inline]
-    fn send_to_one(&mut self, arrival: &Arrival<'a, '_>, end: &End) -> Planning<Option<u64>> {
-        let number = Qpn(arrival.request.header.destination.0 & Qpn::MULTICAST.0);
-        let is_management = |row: &QueuePair| row.kind() == QueuePairKind::SubnetManagement;
-        let is_there = |pair: &&Pair| {
-            pair.row.is_special()
-                || (pair.row.node, pair.row.path.port) == (end.node, end.port_number)
-        };
-        let pair = self.world.pair_numbered(number).filter(|pair| {
-            pair.row.is_datagram() && is_management(&pair.row) == is_management(&self.pair.row)
-        });
-        match (pair, end.ports.first().and_then(|&port| self.world.subnet.port(port))) {
-            (Some(pair), Some(_)) if !pair.row.is_receiving() => {
-                self.discard(arrival, Discard::NotReceiving(number))?
-            }
-            (Some(pair), Some(port)) if is_there(&pair) => {
-                return self.receive_datagram(arrival, pair, port);
-            }
-            _ => self.discard(arrival, Discard::NoQueuePair(number))?,
+    fn send_burst(&mut self, arrival: &Arrival<'a, '_>) -> Planning<Option<u64>> {
+        let (world, way, number) =
+            (self.world, arrival.way, Qpn(arrival.request.header.destination.0 & Qpn::MULTICAST.0));
+        if self.plan.sender.last_member == 0 {
+            self.plan.outward.add(way, 1, arrival.request.length);
         }
-        Ok(None)
+        let found = way.arrive(arrival.request.length).and_then(|end| {
+            if way::is_multicast(&world.subnet, &way.path) {
+                return Ok(self.next_member(members(
+                    world,
+                    way,
+                    end,
+                    number,
+                    arrival.sender,
+                    self.plan.sender.last_member,
+                )));
+            }
+            let pair = addressee(
+                world,
+                end,
+                number,
+                self.pair.row.kind() == QueuePairKind::SubnetManagement,
+            )?;
+            Ok(end.ports.first().and_then(|&port| world.subnet.port(port)).map(|port| (pair, port)))
+        });
+        match found {
+            Ok(Some((pair, port))) => self.receive_datagram(arrival, pair, port),
+            Ok(None) => Ok(None),
+            Err(why) => self.discard(arrival, why).map(|()| None),
+        }
+    }
+
+    fn send_packet(&mut self, arrival: &Arrival<'a, '_>, way: &Rc<Way>) -> Planning<Option<u64>> {
+        let (request, psn) = (arrival.request, self.plan.sender.requester.next_psn());
+        let headers = Headers {
+            destination: request.header.destination,
+            qkey: arrival.qkey,
+            migrated: true,
+            ..self.common_headers(way)
+        };
+        let burst = Run { psn, offset: 0, packets: 1 }.burst(
+            Operation::Send,
+            request.target(),
+            way.mtu.bytes(),
+        );
+        Ok(if let Reply::Unreadable(address) = self.transmit(arrival, way, headers, &burst)? {
+            Some(address)
+        } else {
+            None
+        })
     }
 
     /// Each member gets its copy in a burst of its own. After the last, `last_member` is 0 again.
-    fn send_to_next_member(
+    fn next_member(
         &mut self,
-        arrival: &Arrival<'a, '_>,
-        end: &End,
-    ) -> Planning<Option<u64>> {
-        let (world, route) = (self.world, &arrival.way.path.route);
-        let is_addressed = route.is_global()
-            && arrival.request.header.destination.0 & Qpn::MULTICAST.0 == Qpn::MULTICAST.0;
-        let members = world
-            .groups
-            .get(&route.destination_gid)
-            .filter(|_| is_addressed)
-            .map_or(&[][..], Vec::as_slice);
-        let waiting =
-            &members[members.partition_point(|&(slot, _)| slot < self.plan.sender.last_member)..];
-        let blocked = self
-            .pair
-            .row
-            .flags
-            .contains(QueuePairFlags::BLOCK_MULTICAST_LOOPBACK)
-            .then_some(self.pair.key);
-        let mut reached = waiting.iter().filter_map(|&(slot, _)| {
-            let pair = world
-                .pairs
-                .get(slot)
-                .filter(|pair| pair.row.is_receiving() && Some(pair.key) != blocked)?;
-            let port = world
-                .subnet
-                .node(softib_subnet::NodeId(pair.row.node))?
-                .port(pair.row.path.port)?;
-            end.ports.contains(&port.id()).then_some((pair, port))
-        });
-        let Some((pair, port)) = reached.next() else {
-            self.plan.sender.last_member = 0;
-            return Ok(None);
-        };
-        self.plan.sender.last_member =
-            if reached.any(|(other, _)| other.key != pair.key) { pair.key.index() + 1 } else { 0 };
-        self.receive_datagram(arrival, pair, port)
+        mut waiting: impl Iterator<Item = (&'a Pair, Port<'a>)>,
+    ) -> Option<(&'a Pair, Port<'a>)> {
+        let next = waiting.next();
+        let slot = next
+            .map(|(pair, _)| pair.key.index())
+            .filter(|&slot| waiting.any(|(other, _)| other.key.index() != slot));
+        self.plan.sender.last_member = slot.map_or(0, |slot| slot + 1);
+        next
     }
 
     #[inline]
-    fn receive_datagram(
+    pub(super) fn receive_datagram(
         &mut self,
         arrival: &Arrival<'a, '_>,
         pair: &'a Pair,
@@ -227,21 +278,10 @@ impl<'a> Batch<'a> {
             return Err(Discard::Partition { sent, expected });
         }
         let (sent, expected) = (
-            self.queue_key(arrival.request),
+            arrival.qkey,
             if receiver.is_special() { QKey::GENERAL_SERVICES } else { receiver.qkey },
         );
         if sent == expected { Ok(index as u16) } else { Err(Discard::QueueKey { sent, expected }) }
-    }
-
-    /// The Q_Key that a request's packet carries.
-    #[inline]
-    pub(super) fn queue_key(&self, request: &Request) -> QKey {
-        let asked = request.header.queue_key;
-        if asked.is_controlled() && !self.pair.row.is_special() && asked != QKey::GENERAL_SERVICES {
-            self.pair.row.qkey
-        } else {
-            asked
-        }
     }
 
     #[inline]
@@ -268,17 +308,10 @@ impl<'a> Batch<'a> {
     }
 
     fn global_header(&self, way: &Way, request: &Request) -> [u8; GlobalRoute::BYTES] {
-        let (route, immediate) =
-            (&way.path.route, if request.opcode == SendOpcode::SendWithImmediate { 4 } else { 0 });
-        let header = GlobalRoute {
-            traffic_class: route.traffic_class,
-            flow_label: route.flow_label,
-            transport_bytes: (TRANSPORT_BYTES + immediate + request.length.next_multiple_of(4))
-                as u16,
-            hop_limit: route.hop_limit,
-            source: way.source_gid,
-            destination: route.destination_gid,
-        };
+        let immediate = if request.opcode == SendOpcode::SendWithImmediate { 4 } else { 0 };
+        let transport_bytes =
+            (TRANSPORT_BYTES + immediate + request.length.next_multiple_of(4)) as u16;
+        let header = GlobalRoute { transport_bytes, ..way.global_route() };
         if self.world.subnet.link_layer() == LinkLayer::Roce {
             header.emit_ip()
         } else {

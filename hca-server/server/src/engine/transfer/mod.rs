@@ -2,10 +2,13 @@
 //!
 //! In memory both ends of a burst run in the same step: the requester's side ([`connected`],
 //! [`datagram`]) calls the responder's ([`respond`], [`receive`]), and has its answer at once.
+//! Where packets are needed, [`departures`] and [`arrivals`] stand between the two sides.
 
+mod arrivals;
 mod atomic;
 mod connected;
 mod datagram;
+mod departures;
 mod flush;
 mod peer;
 mod rebind;
@@ -15,12 +18,14 @@ mod respond;
 
 use std::rc::Rc;
 
+pub(super) use arrivals::{addressee, addressees};
 pub(super) use atomic::{PlannedAtomic, apply_pending_atomic};
 pub(super) use peer::Peer;
 pub(super) use receive::Carried;
 use softib_hca_protocol::queues::{Cause, Discard, GRH_BYTES, Ring, Status};
 use softib_hca_protocol::{EventKind, QueuePairKind, QueuePairState};
 use softib_subnet::{Counter, PortId};
+use softib_wire::{QKey, Qpn};
 
 use super::batch::{Batch, Interruption, Planning, Traffic};
 use super::queues::{Request, SendQueue};
@@ -37,6 +42,10 @@ pub struct Arrival<'a, 'r> {
     pub way: &'r Way,
     /// Whose memory the payload is in.
     pub requester: &'a Process,
+    pub source: Qpn,
+    pub qkey: QKey,
+    /// The slot of the queue pair that sent it, if that is in this fabric.
+    pub sender: u32,
 }
 
 impl Traffic {
@@ -53,6 +62,9 @@ impl<'a> Batch<'a> {
     /// Plans one burst, or whatever else comes next. Tells whether there was anything.
     #[inline]
     pub fn advance(&mut self) -> Planning<bool> {
+        if let Some(frames) = self.arrivals {
+            return self.advance_arrivals(frames);
+        }
         match self.pair.row.state() {
             QueuePairState::ReadyToSend => self.advance_sends(),
             QueuePairState::SendQueueDrained => self.drain(),
@@ -137,24 +149,42 @@ impl<'a> Batch<'a> {
         why: Discard,
         port: Option<PortId>,
     ) -> Planning<()> {
-        let violation = match why {
-            Discard::Partition { .. } => Some(Counter::PKeyViolations),
-            Discard::QueueKey { .. } => Some(Counter::QKeyViolations),
-            _ => None,
-        };
-        if let (Some(counter), Some(port)) =
-            (violation, port.and_then(|port| self.world.subnet.port(port)))
-        {
-            self.alone()?;
-            port.count(counter, 1);
-        }
+        self.count_violation(why, port)?;
         // Later packets are dropped because the first was.
-        if self.plan.discard.is_none()
-            && arrival.request.position == self.plan.sender.requester.oldest()
-        {
+        let is_first = self.arrivals.is_some()
+            || arrival.request.position == self.plan.sender.requester.oldest();
+        if is_first && self.plan.discard.is_none() {
             self.plan.discard = Some((why, arrival.request.header.id));
         }
         Ok(())
+    }
+
+    fn count_violation(&self, why: Discard, port: Option<PortId>) -> Planning<()> {
+        let counter = match why {
+            Discard::Partition { .. } => Counter::PKeyViolations,
+            Discard::QueueKey { .. } => Counter::QKeyViolations,
+            _ => return Ok(()),
+        };
+        self.alone()?;
+        port.and_then(|port| self.world.subnet.port(port)).inspect(|port| port.count(counter, 1));
+        Ok(())
+    }
+
+    /// One of this queue pair's requests, as a responder will see it.
+    #[inline]
+    fn departure<'r>(&self, request: &'r Request, way: &'r Way) -> Option<Arrival<'a, 'r>> {
+        let (row, asked) = (&self.pair.row, request.header.queue_key);
+        let is_own = asked.is_controlled() && !row.is_special() && asked != QKey::GENERAL_SERVICES;
+        let (requester, qkey) =
+            (self.world.process(row.context)?, if is_own { row.qkey } else { asked });
+        Some(Arrival {
+            request,
+            way,
+            requester,
+            source: row.number,
+            qkey,
+            sender: self.pair.key.index(),
+        })
     }
 
     /// Fails the current request, once all before it are complete.

@@ -19,6 +19,13 @@ pub struct Peer<'a> {
     pub way_back: Rc<Way>,
 }
 
+/// What a packet tells of its sender.
+pub struct Caller<'a> {
+    /// The sender itself, if both ends are in one batch.
+    pub link: Option<&'a Pair>,
+    pub has_migrated: bool,
+}
+
 impl QueuePair {
     #[inline]
     pub(super) fn is_receiving(&self) -> bool {
@@ -64,55 +71,71 @@ impl<'a> Batch<'a> {
 
     #[inline]
     fn reach(&mut self, way: &Way, packet_bytes: u32) -> Planning<Result<&'a Pair, Discard>> {
-        let end = match way.arrive(packet_bytes) {
-            Ok(end) => end,
+        let (link, end) = match way.arrive(packet_bytes) {
+            Ok(end) => (self.link, end),
             Err(why) => return Ok(Err(why)),
         };
-        match &self.peer {
-            Some(peer) => Ok(Ok(peer.link)),
-            None => self.meet(way, end),
+        if let Some(peer) = &self.peer {
+            return Ok(Ok(peer.link));
         }
-    }
-
-    fn meet(&mut self, way: &Way, end: &End) -> Planning<Result<&'a Pair, Discard>> {
-        let (world, link) = (self.world, &self.link.row);
-        let kind = if link.kind() == QueuePairKind::XrcSend {
+        let kind = if link.row.kind() == QueuePairKind::XrcSend {
             QueuePairKind::XrcReceive
         } else {
-            link.kind()
+            link.row.kind()
         };
-        let Some(peer) = world
-            .pair_numbered(link.destination)
-            .filter(|peer| peer.row.node == end.node && peer.row.kind() == kind)
-        else {
-            return Ok(Err(Discard::NoQueuePair(link.destination)));
+        let found = self
+            .world
+            .pair_numbered(link.row.destination)
+            .filter(|peer| peer.row.node == end.node && peer.row.kind() == kind);
+        let Some(peer) = found else { return Ok(Err(Discard::NoQueuePair(link.row.destination))) };
+        let caller = Caller {
+            link: Some(link),
+            has_migrated: link.row.migration() == MigrationState::Migrated,
         };
-        if !peer.row.is_receiving() {
-            return Ok(Err(Discard::NotReceiving(link.destination)));
+        Ok(self.meet(peer, &caller, way, end)?.map(|()| peer))
+    }
+
+    /// Has `peer` check who is calling. If it accepts, it becomes the batch's peer.
+    pub(super) fn meet(
+        &mut self,
+        peer: &'a Pair,
+        caller: &Caller<'_>,
+        way: &Way,
+        end: &End,
+    ) -> Planning<Result<(), Discard>> {
+        let row = &peer.row;
+        if !row.is_receiving() {
+            return Ok(Err(Discard::NotReceiving(row.number)));
         }
-        let stranger = Discard::OtherPeer {
-            queue_pair: peer.row.destination,
-            lid: peer.row.path.route.destination_lid,
-        };
-        if kind != QueuePairKind::UnreliableConnected && peer.row.destination != link.number {
+        let stranger =
+            Discard::OtherPeer { queue_pair: row.destination, lid: row.path.route.destination_lid };
+        if row.kind() != QueuePairKind::UnreliableConnected
+            && caller.link.is_some_and(|link| link.row.number != row.destination)
+        {
             return Ok(Err(stranger));
         }
-        let Some(way_back) = self.way_back(peer, way, end)? else { return Ok(Err(stranger)) };
+        let Some(way_back) = self.way_back(peer, caller, way, end)? else {
+            return Ok(Err(stranger));
+        };
         if !way.pkey.admits(way_back.pkey) {
             return Ok(Err(Discard::Partition { sent: way.pkey, expected: way_back.pkey }));
         }
-        self.greet(peer)?;
+        self.greet(peer, caller)?;
         self.peer = Some(Peer { link: peer, way_back });
-        Ok(Ok(peer))
+        Ok(Ok(()))
     }
 
     /// The peer's own path, if packets come in on it. If they come in on its alternate path, since
     /// this end has migrated, the peer migrates too.
-    fn way_back(&mut self, peer: &Pair, way: &Way, end: &End) -> Planning<Option<Rc<Way>>> {
+    fn way_back(
+        &mut self,
+        peer: &Pair,
+        caller: &Caller<'_>,
+        way: &Way,
+        end: &End,
+    ) -> Planning<Option<Rc<Way>>> {
         let primary = self.leads_back(peer, &peer.row.path, way, end);
-        if peer.row.migration() != MigrationState::Armed
-            || self.link.row.migration() != MigrationState::Migrated
-        {
+        if peer.row.migration() != MigrationState::Armed || !caller.has_migrated {
             return Ok(primary);
         }
         let (subject, alternate) =
@@ -132,20 +155,26 @@ impl<'a> Batch<'a> {
     #[inline]
     fn leads_back(&mut self, peer: &Pair, path: &Path, way: &Way, end: &End) -> Option<Rc<Way>> {
         let back = self.bench.ways.find(&self.world.subnet, peer.row.node, path, false)?;
-        (path.port == end.port_number
-            && back.end.as_ref().map_or(true, |back| back.node == way.node))
-        .then_some(back)
+        let is_caller = |end: &End| {
+            end.node == way.node
+                && (!back.leaves_fabric() || path.route.destination_gid == way.source_gid)
+        };
+        (path.port == end.port_number && back.end.as_ref().map_or(true, is_caller)).then_some(back)
     }
 
     /// What a packet tells the two ends besides its contents.
-    fn greet(&mut self, peer: &Pair) -> Planning<()> {
+    fn greet(&mut self, peer: &Pair, caller: &Caller<'_>) -> Planning<()> {
         if peer.row.owes_established != 0 {
             self.change(peer, |row| row.owes_established = 0)?;
             self.notify(EventKind::CommunicationEstablished, Subject::QueuePair(peer.key))?;
         }
-        let ends = [self.link, peer];
-        if ends.iter().all(|end| end.row.migration() != MigrationState::Migrated) {
-            for end in ends.into_iter().filter(|end| end.row.migration() == MigrationState::Rearm) {
+        if !caller.has_migrated && peer.row.migration() != MigrationState::Migrated {
+            for end in caller
+                .link
+                .into_iter()
+                .chain([peer])
+                .filter(|end| end.row.migration() == MigrationState::Rearm)
+            {
                 self.change(end, |row| row.migration = MigrationState::Armed as u8)?;
             }
         }
@@ -156,7 +185,7 @@ impl<'a> Batch<'a> {
 impl Way {
     /// Where packets with so much payload come out.
     #[inline]
-    pub(super) fn arrive(&self, packet_bytes: u32) -> Result<&End, Discard> {
+    pub(in crate::engine) fn arrive(&self, packet_bytes: u32) -> Result<&End, Discard> {
         let route = &self.path.route;
         match &self.end {
             Err(_) => Err(Discard::NoPath(route.destination_lid)),

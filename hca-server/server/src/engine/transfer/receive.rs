@@ -48,7 +48,11 @@ impl<'a> Batch<'a> {
     pub(super) fn take_receive(&mut self, waits: bool) -> Result<(), Trouble> {
         let (world, inbox) = (self.world, self.inbox.as_mut().ok_or(Trouble::Gone)?);
         let mut taken = inbox.take(world, &mut self.bench.receive);
-        if taken == Taken::Nothing && waits && inbox.want_bell(self.pair.key.index()) {
+        if taken == Taken::Nothing
+            && waits
+            && self.arrivals.is_none()
+            && inbox.want_bell(self.pair.key.index())
+        {
             taken = inbox.take(world, &mut self.bench.receive);
         }
         match taken {
@@ -87,7 +91,10 @@ impl<'a> Batch<'a> {
                 Status::LocalLength,
                 match pair.row.is_datagram() {
                     true => Cause::DatagramTooLong { needed: needed + header_room, room },
-                    false => Cause::ReceiveTooShort { needed, room },
+                    false => Cause::ReceiveTooShort {
+                        needed: needed.max(u64::from(offset) + u64::from(length)),
+                        room,
+                    },
                 },
             ));
         }
@@ -156,7 +163,7 @@ impl<'a> Batch<'a> {
                 (completion.flags | CompletionFlags::IMMEDIATE, header.immediate);
         }
         (completion.source_queue_pair, completion.source_lid) =
-            (self.pair.row.number, arrival.way.source_lid);
+            (arrival.source, arrival.way.source_lid);
         completion.service_level = route.service_level;
         completion.destination_path_bits = arrival.way.end.as_ref().map_or(0, |end| end.path_bits);
         let mut extra = [0; CARRIED_BYTES];
@@ -173,7 +180,18 @@ impl<'a> Batch<'a> {
     pub(super) fn fail_receive(&mut self, status: Status, cause: Cause) -> Planning<()> {
         let Some(pair) = self.inbox.as_ref().map(|inbox| inbox.pair) else { return Ok(()) };
         self.break_pair(pair, None)?;
-        explain::failed_receive(self.world, pair, self.pair, self.bench.receive.id, status, cause);
+        let sender = self
+            .arrivals
+            .and_then(|frames| frames.first())
+            .map_or(self.pair.key.index(), |frame| frame.label.slot);
+        explain::failed_receive(
+            self.world,
+            pair,
+            self.world.pairs.get(sender),
+            self.bench.receive.id,
+            status,
+            cause,
+        );
         self.end_receive(status, cause);
         Ok(())
     }

@@ -98,7 +98,7 @@ impl<'a> Batch<'a> {
     ) -> Planning<Reply> {
         let (world, mut transport) =
             (self.world, self.world.state.receivers.get(context.key.index()));
-        let pair = match self.find_addressee(context, arrival.request) {
+        let pair = match self.find_addressee(context, arrival) {
             Ok(pair) => pair,
             Err(why) => {
                 self.discard(arrival, why)?;
@@ -142,8 +142,12 @@ impl<'a> Batch<'a> {
         Ok(reply)
     }
 
-    fn find_addressee(&self, context: &Pair, request: &Request) -> Result<&'a Pair, Discard> {
-        let (number, sent) = (request.header.destination, self.queue_key(request));
+    fn find_addressee(
+        &self,
+        context: &Pair,
+        arrival: &Arrival<'_, '_>,
+    ) -> Result<&'a Pair, Discard> {
+        let (number, sent) = (arrival.request.header.destination, arrival.qkey);
         let belongs = |pair: &&Pair| {
             pair.row.kind() == QueuePairKind::ReliableDatagram
                 && pair.row.wider_domain == context.row.wider_domain

@@ -1,0 +1,218 @@
+//! RoCEv2 on a UDP socket.
+
+use std::cell::Cell;
+use std::io::{self, IoSliceMut};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use softib_hca_protocol::queues::Discard;
+use softib_ipc::memory::clock;
+use softib_runtime::Binding;
+use softib_subnet::Counter;
+use softib_wire::packet::{Headers, IdentificationSolver, ROCE_PORT};
+
+use super::link::count_fault;
+use super::{Arrivals, Frame, Label};
+use crate::engine::turn::Worker;
+use crate::engine::way::Way;
+use crate::engine::{World, explain, transfer};
+
+/// The most that one datagram, or one run of them under segmentation offload, can hold.
+const DATAGRAM_BYTES: usize = 65_000;
+const RECEIVE_BYTES: usize = 1 << 16;
+/// How many datagrams one system call takes in.
+const RECEIVES: usize = if BATCH_SIZE < 8 { BATCH_SIZE } else { 8 };
+/// The system grants less, unless its limits have been raised.
+const SOCKET_BUFFER_BYTES: usize = 8 << 20;
+/// The label of a packet from outside, which no queue pair of this fabric sent.
+const FOREIGN: Label = Label { slot: u32::MAX, id: 0, index: 0, attempt: 0, refusal: None };
+
+pub struct Socket {
+    socket: UdpSocket,
+    offloads: UdpSocketState,
+    binding: Binding,
+}
+
+impl Socket {
+    pub fn bind(binding: Binding) -> io::Result<Self> {
+        let address = SocketAddr::new(binding.address, ROCE_PORT);
+        let socket = UdpSocket::bind(address).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot bind UDP {address}: {error}"))
+        })?;
+        // This also forbids fragmentation, so that Linux gives an unconnected socket's datagram the
+        // IPv4 identification 0, and counts up from there under segmentation offload.
+        let offloads = UdpSocketState::new((&socket).into())?;
+        offloads.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER_BYTES)?;
+        offloads.set_send_buffer_size((&socket).into(), SOCKET_BUFFER_BYTES)?;
+        Ok(Self { socket, offloads, binding })
+    }
+
+    /// Seals and sends packets that lie one after the other in `bytes`. Each run of packets of one
+    /// size, with a shorter one at its end, takes one system call.
+    pub fn send(
+        &self,
+        world: &World,
+        way: &Way,
+        bytes: &mut [u8],
+        packets: &mut dyn Iterator<Item = Range<usize>>,
+    ) {
+        let (destination, mut packets) = (
+            SocketAddr::new(way.path.route.destination_gid.address(), ROCE_PORT),
+            packets.peekable(),
+        );
+        let most = self.offloads.max_gso_segments();
+        while let Some(mut run) = packets.next() {
+            let (size, mut count) = (run.len(), 1);
+            way.envelope(&world.subnet, ROCE_PORT, 0).seal(&mut bytes[run.clone()]);
+            while let Some(next) = packets.next_if(|next| {
+                next.start == run.end
+                    && next.len() <= size
+                    && run.len() == count * size
+                    && count < most
+                    && run.len() + size <= DATAGRAM_BYTES
+            }) {
+                way.envelope(&world.subnet, ROCE_PORT, count as u16).seal(&mut bytes[next.clone()]);
+                (run.end, count) = (next.end, count + 1);
+            }
+            let transmit = Transmit {
+                destination,
+                ecn: None,
+                contents: &bytes[run],
+                segment_size: (count > 1).then_some(size),
+                src_ip: None,
+            };
+            // A full buffer loses packets, as a full switch would.
+            if let Err(error) = self.offloads.try_send((&self.socket).into(), &transmit) {
+                world
+                    .subnet
+                    .port(way.source)
+                    .inspect(|port| port.count(Counter::TransmitDiscards, count as u64));
+                if error.kind() != io::ErrorKind::WouldBlock {
+                    explain::unsent(world, destination, &error);
+                }
+            }
+        }
+    }
+
+    fn wait(&self, timeout: Option<Duration>) {
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        let _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], timeout.as_ref());
+    }
+}
+
+/// A thread of its own takes what arrives, and sends what that sets free.
+pub fn listen(socket: &Socket, worker: &mut Worker<'_>) {
+    let (mut buffer, mut metas) =
+        (vec![0; RECEIVES * RECEIVE_BYTES], [RecvMeta::default(); RECEIVES]);
+    let mut gate = Gate { socket, solver: IdentificationSolver::default(), arrived: 0 };
+    loop {
+        let mut rooms = buffer.chunks_mut(RECEIVE_BYTES).map(IoSliceMut::new);
+        let mut rooms: [_; RECEIVES] =
+            std::array::from_fn(|_| rooms.next().unwrap_or_else(|| IoSliceMut::new(&mut [])));
+        let count =
+            socket.offloads.recv((&socket.socket).into(), &mut rooms, &mut metas).unwrap_or(0);
+        let datagrams = buffer.chunks_mut(RECEIVE_BYTES).zip(&metas[..count]);
+        let packets = datagrams.flat_map(|(room, meta)| {
+            room[..meta.len].chunks_mut(meta.stride.max(1)).map(|packet| (packet, meta.addr))
+        });
+        let frames: Vec<_> = {
+            let world = worker.crew.share();
+            packets
+                .filter_map(|(packet, source)| gate.admit(&world, worker, packet, source))
+                .collect()
+        };
+        let belong_together = |one: &Frame<'_>, other: &Frame<'_>| {
+            let flow = |frame: &Frame<'_>| {
+                (
+                    frame.headers.destination,
+                    frame.headers.opcode.transport,
+                    frame.headers.opcode.kind.is_answer(),
+                )
+            };
+            Rc::ptr_eq(&one.way, &other.way) && flow(one) == flow(other)
+        };
+        frames.chunk_by(belong_together).for_each(|run| hand_over(worker, run));
+        worker.keep_time(clock::now());
+        let has_more = worker.give_turn();
+        if count < RECEIVES && !has_more {
+            socket.wait(worker.rest().map(clock::until));
+        }
+    }
+}
+
+fn hand_over(worker: &mut Worker<'_>, run: &[Frame<'_>]) {
+    let (world, Frame { headers, way, label, .. }) = (worker.crew.share(), &run[0]);
+    match way.arrive(0).and_then(|end| transfer::addressee(&world, end, headers)) {
+        Ok(slot) => {
+            drop(world);
+            worker.take(slot, &Arrivals::new(run));
+        }
+        Err(why) => run.iter().for_each(|_| explain::lost_packet(&world, way, headers, label, why)),
+    }
+}
+
+/// Turns datagrams into frames, and counts and drops those that are none.
+struct Gate<'a> {
+    socket: &'a Socket,
+    solver: IdentificationSolver,
+    arrived: u32,
+}
+
+impl Gate<'_> {
+    fn admit<'p>(
+        &mut self,
+        world: &World,
+        worker: &mut Worker<'_>,
+        packet: &'p mut [u8],
+        source: SocketAddr,
+    ) -> Option<Frame<'p>> {
+        let (peer, Binding { address, .. }): (IpAddr, _) =
+            (source.ip().to_canonical(), &self.socket.binding);
+        let ways = &mut worker.tools.bench.ways;
+        let refuse =
+            |why: &dyn std::fmt::Display| explain::bad_datagram(world, *address, peer, why);
+        if !self.socket.binding.allows(peer) {
+            refuse(&"`--allow` does not list its sender");
+            return None;
+        }
+        let (headers, payload) = Headers::parse(packet).map_err(|error| refuse(&error)).ok()?;
+        let way = ways.find_inward(&world.subnet, peer, *address, headers.pkey)?;
+        way.envelope(&world.subnet, source.port(), 0)
+            .check(packet, &mut self.solver)
+            .map_err(|error| refuse(&error))
+            .ok()?;
+        ways.count(&way, 1, packet.len() as u64);
+        if world.link.tap.is_active() {
+            self.arrived = self.arrived.wrapping_add(1);
+            if world.link.tap.is_capturing() {
+                way.envelope(&world.subnet, ROCE_PORT, 0).seal(packet);
+            }
+            let verdict = world.link.observe(
+                world,
+                &way,
+                &headers,
+                packet,
+                &Label { index: self.arrived, ..FOREIGN },
+                clock::now(),
+            );
+            let lost: Option<Discard> = count_fault(
+                world,
+                &verdict,
+                way.end.as_ref().ok().and_then(|end| end.ports.first().copied()),
+            );
+            if lost.is_some() {
+                return None;
+            }
+        }
+        Some(Frame {
+            headers,
+            payload: Cell::from_mut(&mut packet[payload]).as_slice_of_cells(),
+            way,
+            label: FOREIGN,
+        })
+    }
+}
