@@ -32,6 +32,11 @@ pub enum Error {
     Failed(#[from] Failure),
     #[error("nothing came within {0:?}")]
     TimedOut(Duration),
+    /// The connection manager refused a request.
+    #[error(transparent)]
+    Manager(#[from] softib_cm_protocol::Refusal),
+    #[error(transparent)]
+    Connection(#[from] crate::cm::ConnectionError),
     #[error(transparent)]
     Fabric(#[from] FabricError),
     #[error("cannot start a fabric with `{program}`: {reason}")]
@@ -68,6 +73,8 @@ impl Error {
             Self::Post(error) => error.errno(),
             Self::MadRefused(refusal) => crate::mad::errno_of(refusal),
             Self::Mad(failure) => failure.errno(),
+            Self::Manager(refusal) => refusal.errno(),
+            Self::Connection(error) => error.errno(),
             Self::Connect(ConnectError::System(errno)) | Self::Call(CallError::System(errno)) => {
                 *errno
             }

@@ -6,6 +6,7 @@
 #![doc = include_str!("../examples/two_hosts.rs")]
 //! ```
 
+pub mod cm;
 mod error;
 mod fabric;
 pub mod mad;

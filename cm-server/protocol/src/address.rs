@@ -1,7 +1,7 @@
 //! The addresses that identifiers bind and resolve.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use softib_wire::{Gid, PKey, codes};
 
@@ -45,6 +45,14 @@ impl Address {
         }
     }
 
+    /// 127.0.0.1 or ::1, with no port.
+    pub fn localhost(family: Family) -> Self {
+        match family {
+            Family::IPV4 => SocketAddr::from(([127, 0, 0, 1], 0)).into(),
+            _ => Self { gid: Gid(Ipv6Addr::LOCALHOST.octets()), family, ..Self::default() },
+        }
+    }
+
     pub fn port(&self) -> u16 {
         self.service as u16
     }
@@ -68,10 +76,7 @@ impl Address {
 
     /// Whether it is 127.0.0.1 or ::1, which mean the caller's own host.
     pub fn is_localhost(&self) -> bool {
-        match self.gid.address() {
-            IpAddr::V4(address) => address == std::net::Ipv4Addr::LOCALHOST,
-            IpAddr::V6(address) => address.is_loopback(),
-        }
+        [Family::IPV4, Family::IPV6].iter().any(|&family| self.gid == Self::localhost(family).gid)
     }
 }
 

@@ -1,6 +1,16 @@
 //! The list of all calls, each with its output.
 
+use softib_ipc::channel::Protocol;
+
 use crate::*;
+
+pub enum ConnectionManager {}
+
+impl Protocol for ConnectionManager {
+    const SERVICE: &'static str = "cm";
+    type Request = Request;
+    type Reply = Answer;
+}
 
 /// A request, tied to the type of its answer.
 pub trait Call: Into<Request> {

@@ -2,6 +2,7 @@
 
 use softib_hca_protocol::QueuePairKind;
 use softib_wire::cm::PathInformation;
+use softib_wire::sa::{PathRecord, Rate, Selector};
 use softib_wire::{Gid, Lid, PKey, QKey, Qpn};
 
 plain! {
@@ -38,6 +39,29 @@ impl Path {
         ends(self) == ends(other)
     }
 
+    /// As the subnet administrator would give it.
+    pub fn record(&self) -> PathRecord {
+        PathRecord {
+            source_gid: self.local_gid,
+            destination_gid: self.remote_gid,
+            source_lid: self.local_lid,
+            destination_lid: self.remote_lid,
+            flow_label: self.flow_label,
+            hop_limit: self.hop_limit,
+            traffic_class: self.traffic_class,
+            reversible: true,
+            pkey: self.pkey,
+            service_level: self.service_level,
+            mtu_selector: Selector::EXACTLY,
+            mtu: self.mtu,
+            rate_selector: Selector::EXACTLY,
+            rate: Rate(self.rate),
+            packet_life_selector: Selector::EXACTLY,
+            packet_life: self.packet_lifetime,
+            ..PathRecord::default()
+        }
+    }
+
     /// What the peer is told.
     pub fn describe(&self) -> PathInformation {
         let lid = |lid| if self.is_global() && lid == Lid(0) { Lid::PERMISSIVE } else { lid };
@@ -72,6 +96,25 @@ impl Path {
             mtu,
             rate: path.rate,
             packet_lifetime: path.ack_timeout.saturating_sub(1),
+        }
+    }
+}
+
+impl From<&PathRecord> for Path {
+    fn from(record: &PathRecord) -> Self {
+        Self {
+            local_gid: record.source_gid,
+            remote_gid: record.destination_gid,
+            flow_label: record.flow_label,
+            local_lid: record.source_lid,
+            remote_lid: record.destination_lid,
+            pkey: record.pkey,
+            service_level: record.service_level,
+            traffic_class: record.traffic_class,
+            hop_limit: record.hop_limit,
+            mtu: record.mtu,
+            rate: record.rate.0,
+            packet_lifetime: record.packet_life,
         }
     }
 }

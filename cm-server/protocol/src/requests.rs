@@ -109,12 +109,14 @@ messages! {
     ///
     /// The server takes it to INIT at once (a datagram queue pair to RTS), makes it ready when the
     /// two ends agree, and flushes it when either disconnects or rejects. It answers the peer's
-    /// disconnect itself. Completion notifications are held until `ESTABLISHED`, or an event that
-    /// ends the attempt, is taken.
+    /// disconnect itself.
     #[derive(Copy)]
     pub struct Lend {
         pub id: IdHandle,
         pub ticket: Ticket,
+        /// Holds the notifications of a connection's completion queues until `ESTABLISHED`, or an
+        /// event that ends the attempt, is taken. That silences all who share those queues.
+        pub hold_notifications: bool,
     }
 
     pub struct Connect {

@@ -15,6 +15,7 @@ const SERVICES: &[Service] = &[
     Service { name: "hca", reach: Reach::ClientMemory, serve: softib_hca_server::serve },
     Service { name: "mad", reach: Reach::Nothing, serve: softib_mad_server::serve },
     Service { name: "sm", reach: Reach::Nothing, serve: softib_subnet_manager::serve },
+    Service { name: "cm", reach: Reach::Nothing, serve: softib_cm_server::serve },
 ];
 
 pub const BLUEPRINT: Blueprint = Blueprint {

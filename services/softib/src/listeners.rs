@@ -4,24 +4,38 @@ use std::collections::HashSet;
 use std::fs;
 use std::net::{IpAddr, Ipv6Addr};
 
-use softib_runtime::Host;
+use softib_cm_protocol::{Call, ConnectionManager, ListListeners, Listener};
+use softib_ipc::channel::Connection;
+use softib_runtime::{Host, Location};
 use softib_supervisor::processes;
 
 const STATE_LISTENING: &str = "0A";
 
 /// Whether a connection to `port` of `host`, or of any host, would find a listener.
-pub fn at(host: Option<&Host>, port: u16) -> bool {
+pub fn at(fabric: &Location, host: Option<&Host>, port: u16) -> bool {
     let serves = |address: IpAddr| {
         host.is_none_or(|host| address.is_unspecified() || address == host.address())
     };
     tcp().any(|socket| socket.port == port && serves(socket.address))
+        || !rdma(fabric, host, Some(port)).is_empty()
 }
 
-/// Whether the process `root`, or one that descends from it, listens anywhere.
-pub fn in_family(root: u32) -> bool {
+/// Whether the process `root` on `host`, or one that descends from it, listens anywhere.
+pub fn in_family(fabric: &Location, host: &Host, root: u32) -> bool {
     let family = processes::family(root);
     let sockets: HashSet<_> = family.iter().flat_map(|&pid| socket_inodes(pid)).collect();
     !sockets.is_empty() && tcp().any(|socket| sockets.contains(&socket.inode))
+        || rdma(fabric, Some(host), None).iter().any(|it| family.contains(&it.process.pid))
+}
+
+/// Nobody listens through a connection manager that cannot be asked.
+fn rdma(fabric: &Location, host: Option<&Host>, port: Option<u16>) -> Vec<Listener> {
+    let ask = || {
+        let manager = Connection::<ConnectionManager>::connect(&fabric.broker_socket(), 0).ok()?;
+        let request = ListListeners { host: host.map(|host| host.index), port };
+        ListListeners::output(manager.call(&request.into()).ok()?.decode().ok()?)
+    };
+    ask().unwrap_or_default()
 }
 
 #[derive(Debug, PartialEq)]

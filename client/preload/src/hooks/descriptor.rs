@@ -132,12 +132,28 @@ fn blocking(
     descriptor: RawFd,
     mut call: impl FnMut(&dyn Device) -> Result<usize>,
 ) -> Result<isize> {
-    loop {
-        match with_device(descriptor, &mut call) {
-            Err(Errno::AGAIN) => wait_until_readable(descriptor)?,
-            result => return result.map(|length| length as isize),
+    let mut result = with_device(descriptor, &mut call);
+    while result == Err(Errno::AGAIN) {
+        result = match wait_until_readable(descriptor) {
+            Ok(()) => with_device(descriptor, &mut call),
+            Err(Errno::AGAIN) => break,
+            Err(errno) => Err(errno),
+        };
+        if result.is_err() && !is_ours(descriptor) {
+            return Err(wait_for_ever());
         }
     }
+    result.map(|length| length as isize)
+}
+
+/// Another thread has closed the descriptor. In Linux that does not end a call that waits, and
+/// programs such as `rping` exit with a thread still in one.
+fn wait_for_ever() -> Errno {
+    unsafe extern "C-unwind" {
+        safe fn pause() -> c_int;
+    }
+    pause();
+    last_errno()
 }
 
 /// Waits as a blocked `read` does. Peeking at a socket leaves `O_NONBLOCK`, `SA_RESTART` and

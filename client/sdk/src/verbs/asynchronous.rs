@@ -47,7 +47,7 @@ pub struct AsyncQueuePair {
 }
 
 #[allow(unsafe_code)]
-fn watch(source: impl AsFd) -> Result<AsyncFd<OwnedFd>> {
+pub(crate) fn watch(source: impl AsFd) -> Result<AsyncFd<OwnedFd>> {
     let own = source.as_fd().try_clone_to_owned()?;
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
     let watched = unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) };
@@ -55,7 +55,7 @@ fn watch(source: impl AsFd) -> Result<AsyncFd<OwnedFd>> {
 }
 
 /// Calls `attempt` each time the descriptor is readable, until it yields something.
-async fn when_readable<T>(
+pub(crate) async fn when_readable<T>(
     source: &AsyncFd<OwnedFd>,
     mut attempt: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {

@@ -5,7 +5,7 @@
 
 mod address;
 #[cfg(feature = "tokio")]
-mod asynchronous;
+pub(crate) mod asynchronous;
 mod channel;
 mod completion_queue;
 mod context;

@@ -77,7 +77,7 @@ fn wait_until_listening(session: &mut Session, server: u32, host: &Host) -> Resu
                 status
             });
         }
-        if listeners::in_family(server) {
+        if listeners::in_family(session.location(), host, server) {
             return Ok(());
         }
         if hint_due.take_if(|due| Instant::now() >= *due).is_some() {

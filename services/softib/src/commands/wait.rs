@@ -30,7 +30,7 @@ impl Wait {
         let location = enter_current_fabric()?;
         let host = host.map(|name| find_host(&location.hosts()?, name)).transpose()?;
         let start = Instant::now();
-        while !listeners::at(host.as_ref(), port) {
+        while !listeners::at(&location, host.as_ref(), port) {
             location.status()?;
             let in_time = self.timeout.is_none_or(|seconds| start.elapsed().as_secs() < seconds);
             ensure!(in_time, "nothing listens on {}", self.place);

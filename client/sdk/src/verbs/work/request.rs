@@ -168,7 +168,6 @@ impl<'a> Request<'a> {
     }
 
     /// Makes it signalled, under `id`, and returns the id that it had.
-    #[cfg(feature = "tokio")]
     pub(crate) fn track(&mut self, id: u64) -> u64 {
         self.header.flags.insert(SendFlags::SIGNALLED);
         std::mem::replace(&mut self.header.id, id)
