@@ -26,7 +26,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use rustix::io::{Errno, Result};
 
 /// What each kind of device adds to the file system.
-const MOUNTS: &[&[tree::Mount]] = &[sysfs::MOUNTS, uverbs::MOUNTS, umad::MOUNTS, rdma_cm::MOUNTS, network::MOUNTS];
+const MOUNTS: &[&[tree::Mount]] =
+    &[sysfs::MOUNTS, uverbs::MOUNTS, umad::MOUNTS, rdma_cm::MOUNTS, network::MOUNTS];
 
 /// A panic fails only the call that it happens in, so poisoning is ignored.
 #[inline]

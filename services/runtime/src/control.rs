@@ -1,6 +1,6 @@
 //! What anyone in a fabric can ask of its supervisor: one request a connection.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rkyv::{Archive, Deserialize, Serialize};
@@ -18,6 +18,8 @@ pub enum Request {
     Logbook,
     Subnet,
     Tap,
+    /// Brings the file. Answered when the capture has begun, and with a summary when it has ended.
+    Capture(crate::capture::Filter),
     /// Answered once the new process is ready.
     Restart {
         service: String,
@@ -98,12 +100,21 @@ impl Location {
     }
 
     fn ask(&self, request: &Request) -> Result<(Reply, Vec<OwnedFd>), FabricError> {
+        self.converse(request, &[]).map(|(_, reply, descriptors)| (reply, descriptors))
+    }
+
+    /// Also returns the socket, on which more may follow.
+    pub(crate) fn converse(
+        &self,
+        request: &Request,
+        descriptors: &[BorrowedFd],
+    ) -> Result<(OwnedFd, Reply, Vec<OwnedFd>), FabricError> {
         self.check_owner()?;
         let socket = self.connect_to_supervisor().map_err(|error| self.blame(error))?;
-        parcel::send(&socket, request, &[])?;
+        parcel::send(&socket, request, descriptors)?;
         match parcel::receive(&socket)? {
             (Reply::Refused(reason), _) => Err(FabricError::Refused(reason)),
-            answer => Ok(answer),
+            (reply, descriptors) => Ok((socket, reply, descriptors)),
         }
     }
 

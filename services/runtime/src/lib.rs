@@ -2,6 +2,7 @@
 //! place on the machine, its hosts' addresses and its logbook.
 
 mod binding;
+pub mod capture;
 pub mod control;
 pub mod environment;
 mod explanation;

@@ -49,7 +49,8 @@ impl Control {
 
     async fn answer(self: Arc<Self>, socket: OwnedFd) -> io::Result<()> {
         let socket = readable(socket)?;
-        let (request, _) = socket.async_io(Interest::READABLE, |it| parcel::receive(it)).await?;
+        let (request, descriptors) =
+            socket.async_io(Interest::READABLE, |it| parcel::receive(it)).await?;
         let socket = socket.into_inner();
         let (reply, descriptor) = match request {
             Request::Status => (Reply::Status(self.status().await), None),
@@ -58,6 +59,10 @@ impl Control {
             Request::Tap => (Reply::Done, Some(self.shared.tap.as_fd())),
             Request::Restart { service } => {
                 (self.restart(&service).await.map_or_else(Reply::Refused, |()| Reply::Done), None)
+            }
+            Request::Capture(filter) => {
+                let [file] = parcel::exactly(descriptors)?;
+                return self.shared.recorder.start(file, filter, Some(socket));
             }
             Request::Down => return self.endings.send(socket).map_err(io::Error::other),
         };

@@ -39,7 +39,11 @@ impl Fabric {
     }
 
     /// Returns once every service is ready.
-    pub fn start(plan: &Plan, subnet: BorrowedFd) -> Result<Self, StartError> {
+    pub fn start(
+        plan: &Plan,
+        subnet: BorrowedFd,
+        capture: Option<BorrowedFd>,
+    ) -> Result<Self, StartError> {
         let (lifeline, far_end) = parcel::socket_pair()?;
         let lasting = plan.lifetime == Lifetime::Lasting;
         // Its own process group keeps Ctrl-C from the fabric. It stays in our session, because the
@@ -52,7 +56,7 @@ impl Fabric {
             .stderr(if lasting { Stdio::null() } else { Stdio::inherit() })
             .spawn()?;
         let mut fabric = Self { location: plan.location(), supervisor, lifeline, stays: false };
-        parcel::send(&fabric.lifeline, plan, &[subnet])?;
+        parcel::send(&fabric.lifeline, plan, &[&[subnet], capture.as_slice()].concat())?;
         match parcel::receive(&fabric.lifeline)?.0 {
             Report::Up => fabric.stays = lasting,
             Report::Failed(reason) => return Err(StartError::Failed(reason)),

@@ -4,6 +4,7 @@
 //! which calls [`supervise`]; that starts the binary once more for each [`Service`], which calls
 //! [`Service::run`]. The supervisor never blocks on a server, so that none can take it down.
 
+mod capture;
 mod confinement;
 mod control;
 mod directory;

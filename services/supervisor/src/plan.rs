@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use rkyv::{Archive, Deserialize, Serialize};
+use softib_runtime::capture::Filter;
 use softib_runtime::{Hosts, Location, Settings};
 
 use crate::Service;
@@ -22,6 +23,8 @@ pub struct Plan {
     pub directory: String,
     pub lifetime: Lifetime,
     pub isolated: bool,
+    /// What to capture from the start. The file travels after the subnet's.
+    pub capture: Option<Filter>,
 }
 
 impl Plan {

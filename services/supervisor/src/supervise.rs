@@ -15,6 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::capture::Recorder;
 use crate::control::{self, Control};
 use crate::directory::{self, Directory};
 use crate::plan::Report;
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) subnet: OwnedFd,
     pub(crate) logbook: Logbook,
     pub(crate) tap: OwnedFd,
+    pub(crate) recorder: Arc<Recorder>,
     broker: Mutex<Broker>,
 }
 
@@ -51,7 +53,8 @@ pub fn supervise(blueprint: &Blueprint) -> Outcome {
 }
 
 fn run(blueprint: &Blueprint, lifeline: &OwnedFd) -> Outcome {
-    let (plan, descriptors): (Plan, _) = parcel::receive(lifeline)?;
+    let (plan, mut descriptors): (Plan, _) = parcel::receive(lifeline)?;
+    let capture = plan.capture.clone().and_then(|filter| Some((descriptors.pop()?, filter)));
     let [subnet] = parcel::exactly(descriptors)?;
     crate::logging::start()?;
     let (location, lifetime) = (plan.location(), plan.lifetime);
@@ -67,9 +70,15 @@ fn run(blueprint: &Blueprint, lifeline: &OwnedFd) -> Outcome {
         &names,
     )?);
     let tap = softib_tap::Tap::create_file(plan.settings.seed)?;
-    let shared = Arc::new(Shared { plan, subnet, tap, logbook: Logbook::create()?, broker });
+    let logbook = Logbook::create()?;
+    let recorder = Recorder::new(softib_tap::Tap::open(&tap)?, plan.settings.link, logbook.clone());
+    capture.map(|(file, filter)| recorder.start(file, filter, None)).transpose()?;
+    let shared =
+        Arc::new(Shared { plan, subnet, tap, logbook, recorder: recorder.clone(), broker });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let ending = runtime.block_on(run_services(blueprint, shared, lifeline))?;
+    let ending = runtime.block_on(run_services(blueprint, shared, lifeline));
+    recorder.finish();
+    let ending = ending?;
 
     if lifetime == Lifetime::Private && matches!(ending, Ending::Abandoned) {
         kill_owned_processes(&location);

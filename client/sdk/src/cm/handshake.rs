@@ -115,7 +115,11 @@ impl Handshake {
         };
         let queues = self.queues.insert(Queues::new(domain, &self.options)?);
         let ticket = queues.queue_pair.lend()?;
-        self.identifier.client().call(Lend { id: self.identifier.id, ticket, hold_notifications: true })?;
+        self.identifier.client().call(Lend {
+            id: self.identifier.id,
+            ticket,
+            hold_notifications: true,
+        })?;
         queues.post_receives(&self.options)?;
         Ok(parameters)
     }

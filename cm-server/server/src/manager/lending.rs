@@ -39,7 +39,8 @@ impl Manager<'_> {
             return Err(id.cannot("take a queue pair"));
         }
         let initial = self.plan(&id, None, QueuePairState::Init)?;
-        let hold_notifications = request.hold_notifications && id.transport() != Transport::Datagram;
+        let hold_notifications =
+            request.hold_notifications && id.transport() != Transport::Datagram;
         let (ticket, user_data) = (request.ticket, key.to_bits());
         let borrowed =
             self.ask_adapter(BorrowQueuePair { ticket, user_data, hold_notifications })?;

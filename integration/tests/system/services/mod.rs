@@ -1,6 +1,7 @@
 //! The supervisor and the command line.
 
 mod activity;
+mod capture;
 mod commands;
 mod configuration;
 mod doctor;

@@ -1,6 +1,7 @@
 //! The subcommands.
 
 mod activity;
+mod capture;
 mod demo;
 mod exec;
 mod inspect;
@@ -44,6 +45,8 @@ pub enum Command {
     Hosts(inspect::Format),
     /// Explain the current fabric's recent failures
     Why(why::Why),
+    /// Write the current fabric's packets to a file, until interrupted
+    Capture(capture::Capture),
     /// List who holds which queue pair, in what state, connected to whom
     Ls(inspect::Format),
     /// Show the current fabric's traffic, second by second
@@ -89,6 +92,7 @@ impl Command {
             Self::Why(why) => why.run()?,
             Self::Topology(topology) => topology.run()?,
             Self::Restart { service } => lifecycle::restart(&service)?,
+            Self::Capture(capture) => capture.run()?,
             Self::Ls(format) => activity::list(format)?,
             Self::Top(top) => top.run()?,
             Self::Metrics => activity::metrics()?,
@@ -110,7 +114,7 @@ fn serve(name: &str) -> Result<()> {
     service.context("there is no such service")?.run().map_err(|error| anyhow!("{name}: {error}"))
 }
 
-fn find_host(hosts: &Hosts, name: &str) -> Result<Host> {
+pub fn find_host(hosts: &Hosts, name: &str) -> Result<Host> {
     let hint = || suggestion(name, hosts.iter().map(|host| &*host.name));
     hosts.find(name).cloned().map_err(|error| anyhow!("{error}{}", hint()))
 }

@@ -1,5 +1,6 @@
 //! From the fabric options and the configuration file to a running fabric.
 
+pub mod capture;
 mod config;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
+use softib_runtime::capture::Filter;
 use softib_runtime::{Hosts, LinkLayer, Location, Settings, SubnetManager};
 use softib_supervisor::{Fabric, Lifetime, Plan};
 
@@ -32,6 +34,12 @@ pub struct FabricOptions {
     /// Repeat the random decisions of an earlier run [default: a new one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Write every packet, from the first, to a pcap file
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+    /// Narrow the capture, with the terms that `softib capture` takes
+    #[arg(long, value_name = "KEY=VALUE", requires = "capture")]
+    capture_filter: Vec<String>,
     /// A TOML file with these options, limits and quotas; the command line wins
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -60,6 +68,7 @@ pub struct Design {
     pub settings: Settings,
     pub hosts: Hosts,
     subnet: OwnedFd,
+    capture: Option<(PathBuf, Filter)>,
     isolate: bool,
 }
 
@@ -87,7 +96,9 @@ impl FabricOptions {
             default_locked_memory: config.default_locked_memory(),
             locked_memory_by_host: config.locked_memory_by_host(&hosts)?,
         };
-        Ok(Design { settings, hosts, subnet, isolate: self.isolate || config.isolate })
+        let filter = capture::filter(&self.capture_filter, &hosts)?;
+        let capture = self.capture.map(|path| (path, filter));
+        Ok(Design { settings, hosts, subnet, capture, isolate: self.isolate || config.isolate })
     }
 }
 
@@ -95,6 +106,8 @@ impl Design {
     /// With isolation, this process moves into the fabric's namespace too.
     pub fn start(self, location: &Location, lifetime: Lifetime) -> Result<Fabric> {
         signals::keep_exit_statuses();
+        let capture_file =
+            self.capture.as_ref().map(|(path, _)| capture::open(path)).transpose()?;
         if self.isolate {
             isolation::enter_new(&self.hosts)?;
         }
@@ -106,8 +119,9 @@ impl Design {
             directory: directory.into(),
             lifetime,
             isolated: self.isolate,
+            capture: self.capture.map(|(_, filter)| filter),
         };
-        Ok(Fabric::start(&plan, self.subnet.as_fd())?)
+        Ok(Fabric::start(&plan, self.subnet.as_fd(), capture_file.as_ref().map(AsFd::as_fd))?)
     }
 }
 

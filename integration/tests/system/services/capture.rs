@@ -1,0 +1,86 @@
+//! Captures, judged by Wireshark's dissectors.
+
+use std::collections::BTreeSet;
+
+use softib_integration::{Fabric, Sandbox, Signal};
+
+/// These guess at the meaning of payloads, which here are arbitrary bytes.
+const NO_GUESSING: &str = "--disable-protocol rpcordma --disable-protocol smb_direct --disable-protocol iser \
+    --disable-protocol nvme-rdma --disable-protocol smc --disable-protocol infiniband_sdp --disable-protocol lnet";
+
+/// The two fields of every packet in `packets.pcap`, of which none may be malformed.
+fn dissect(sandbox: &Sandbox, fields: [&str; 2]) -> Vec<[String; 2]> {
+    let tshark =
+        sandbox.program("tshark -n -r packets.pcap -T fields -E occurrence=f").args(NO_GUESSING);
+    let output = tshark.args(["-e", fields[0], "-e", fields[1], "-e", "_ws.malformed"]).succeeds();
+    let packet = |line: &str| {
+        let values: Vec<_> = line.split('\t').collect();
+        assert_eq!(values[2], "", "{line}");
+        [values[0], values[1]].map(str::to_owned)
+    };
+    output.stdout.lines().map(packet).collect()
+}
+
+fn distinct(packets: &[[String; 2]], field: usize) -> BTreeSet<&str> {
+    packets.iter().map(|packet| &*packet[field]).filter(|value| !value.is_empty()).collect()
+}
+
+#[test]
+fn sends_writes_reads_and_atomics_are_decoded_on_both_link_layers() {
+    let script = "for test in send_lat write_lat read_lat; do \
+                      softib exec host1 -- ib_$test -n 5 -s 9000 & softib wait 18515; \
+                      softib exec host2 -- ib_$test -n 5 -s 9000 host1; wait $!; done; \
+                  ib_atomic_lat -n 5 & softib wait 18515; softib exec host2 -- ib_atomic_lat -n 5 host1; wait $!";
+    for link in ["ib", "roce"] {
+        let sandbox = Sandbox::new();
+        let run = sandbox.softib(["run", "--isolate", "--link", link, "--capture", "packets.pcap"]);
+        run.args(["--", "sh", "-ec", script]).succeeds();
+        let packets = dissect(&sandbox, ["infiniband.bth.opcode", "udp.dstport"]);
+        let opcodes = ["0", "1", "2", "6", "7", "8", "12", "13", "14", "15", "17", "18", "20"];
+        assert!(
+            distinct(&packets, 0).is_superset(&opcodes.into()),
+            "{link}: {:?}",
+            distinct(&packets, 0)
+        );
+        assert_eq!(distinct(&packets, 1).contains("4791"), link == "roce");
+    }
+}
+
+#[test]
+fn a_filter_keeps_only_what_it_names() {
+    let fabric = Fabric::start("");
+    let mut capture = fabric.softib("capture packets.pcap host=host1 operation=send").spawn();
+    capture.wait_for_output("capturing");
+    fabric.softib("capture other.pcap").fails().says("another capture is running");
+    let server = fabric.exec("host1", "ibv_rc_pingpong -n 3 -s 100").spawn();
+    fabric.wait_for_listener("18515");
+    fabric.exec("host2", "ibv_rc_pingpong -n 3 -s 100 host1").succeeds();
+    server.succeeds();
+    capture.signal(Signal::INT);
+    capture.succeeds().says("captured ");
+    // A busy machine may add retransmissions, which repeat a sequence number.
+    let packets = dissect(&fabric, ["infiniband.bth.opcode", "infiniband.bth.psn"]);
+    assert_eq!((distinct(&packets, 0), distinct(&packets, 1).len()), (["4"].into(), 6));
+}
+
+#[test]
+fn a_full_disk_ends_the_capture_and_not_the_fabric() {
+    let fabric = Fabric::start("");
+    fabric.softib("capture /dev/full").fails().says("No space left on device");
+    fabric.softib("capture packets.pcap count=0").succeeds().says("captured 0 packets");
+    let run = Sandbox::new().softib("pair --isolate --capture /dev/full -- ibv_rc_pingpong -n 3");
+    run.succeeds().says("No space left on device");
+}
+
+#[test]
+fn a_bad_filter_or_file_is_refused_before_anything_starts() {
+    for (options, complaint) in [
+        ("--capture a --capture-filter hots=host1", "did you mean `host`?"),
+        ("--capture a --capture-filter host=host3", "no host `host3`"),
+        ("--capture a --capture-filter operation=rite", "there are send, write"),
+        ("--capture a --capture-filter qp=0x1000000", "up to 0xffffff"),
+        ("--capture missing/a", "cannot write missing/a"),
+    ] {
+        softib_integration::run(options, "true").fails().says(complaint);
+    }
+}
