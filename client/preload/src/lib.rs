@@ -6,6 +6,7 @@
 //! descriptor goes to the C library untouched. Each device is a thin translation onto the SDK.
 
 mod abi;
+mod adoption;
 mod descriptors;
 mod device;
 mod directory;

@@ -18,10 +18,6 @@ impl UserAddress {
         Self(pointer as u64)
     }
 
-    pub fn is_null(self) -> bool {
-        self.0 == 0
-    }
-
     pub fn offset(self, bytes: usize) -> Self {
         Self(self.0.wrapping_add(bytes as u64))
     }
@@ -33,12 +29,6 @@ impl UserAddress {
     pub fn read<T: FromBytes>(self) -> Result<T> {
         // SAFETY: the program vouches for the address, and any bytes are a valid `T`.
         Ok(unsafe { self.pointer()?.cast::<T>().read_unaligned() })
-    }
-
-    pub fn read_into(self, buffer: &mut [u8]) -> Result<()> {
-        // SAFETY: the program vouches for the address and the length.
-        unsafe { self.pointer()?.copy_to(buffer.as_mut_ptr(), buffer.len()) };
-        Ok(())
     }
 
     pub fn write<T: IntoBytes + Immutable + ?Sized>(self, value: &T) -> Result<()> {

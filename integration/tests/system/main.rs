@@ -1,4 +1,5 @@
 //! Tests of the whole system, by area.
 
 mod mad;
+mod preload;
 mod services;

@@ -5,15 +5,15 @@ use std::os::fd::BorrowedFd;
 
 use softib_sdk::protocol::queues::{Access, Route};
 use softib_sdk::protocol::{
-    CreateAddress, CreateProtectionDomain, CreateWindow, Memory, OpenXrcDomain,
-    ProtectionDomainHandle, RegionAttributes, RegisterRegion, ReregisterRegion,
+    CreateAddress, CreateProtectionDomain, CreateWindow, OpenXrcDomain, ProtectionDomainHandle,
+    RegionAttributes, RegisterRegion, ReregisterRegion,
 };
 use softib_sdk::{Gid, Lid};
 
 use super::{Command, Verbs};
 use crate::abi::kernel::{self, RegionResponse, WindowResponse};
 use crate::fabric::{OrErrno, invalid};
-use crate::{Result, lock};
+use crate::{Result, adoption, lock};
 
 /// An adapter ignores those of `IBV_ACCESS_OPTIONAL_RANGE` that it does not know.
 fn access(flags: u32) -> Access {
@@ -87,14 +87,13 @@ impl Verbs {
     pub(super) fn register_region(&self, command: &Command<'_>) -> Result<()> {
         let kernel::RegisterRegion { start, length, hca_va, pd_handle, access_flags, .. } =
             command.body()?;
-        let request = RegisterRegion {
-            domain: self.domain(pd_handle)?,
-            memory: Memory::Range { address: start, length },
-            iova: Some(hca_va).filter(|&iova| iova != start),
-            access: access(access_flags),
-        };
-        // SAFETY: the memory is the program's, and `munmap` reports to the context.
-        let region = unsafe { self.context.register(request) }.or_errno()?;
+        let (domain, access) = (self.domain(pd_handle)?, access(access_flags));
+        let iova = Some(hca_va).filter(|&iova| iova != start);
+        let region = adoption::register(&self.context, (start, length), access, |memory| {
+            // SAFETY: the memory is the program's, and `munmap` reports to the context.
+            unsafe { self.context.register(RegisterRegion { domain, memory, iova, access }) }
+                .or_errno()
+        })?;
         let mr_handle = lock(&self.objects).regions.add(region.handle);
         command.respond(RegionResponse {
             mr_handle,
@@ -107,27 +106,32 @@ impl Verbs {
         &self,
         handle: u32,
         domain: Option<u32>,
-        memory: Option<Memory>,
+        range: Option<(u64, u64)>,
         access_flags: Option<u32>,
     ) -> Result<RegionAttributes> {
         let region = lock(&self.objects).regions.get(handle)?;
         let domain = domain.map(|domain| self.domain(domain)).transpose()?;
-        let request = ReregisterRegion {
-            region,
-            domain,
-            memory,
-            iova: None,
-            access: access_flags.map(access),
+        let access = access_flags.map(access);
+        let change = |memory| {
+            let request = ReregisterRegion { region, domain, memory, iova: None, access };
+            // SAFETY: as for a registration.
+            unsafe { self.context.reregister(request) }.or_errno()
         };
-        // SAFETY: as for a registration.
-        unsafe { self.context.reregister(request) }.or_errno()
+        match range {
+            Some(range) => {
+                adoption::register(&self.context, range, access.unwrap_or_default(), |memory| {
+                    change(Some(memory))
+                })
+            }
+            None => change(None),
+        }
     }
 
     pub(super) fn deregister_region(&self, command: &Command<'_>) -> Result<()> {
-        lock(&self.objects)
-            .regions
-            .destroy(command.body()?, |region| self.context.destroy(region))
-            .map(drop)
+        let destroy = |region| self.context.destroy(region);
+        let region = lock(&self.objects).regions.destroy(command.body()?, destroy)?;
+        adoption::deregistered(&self.context, region);
+        Ok(())
     }
 
     pub(super) fn create_window(&self, command: &Command<'_>) -> Result<()> {

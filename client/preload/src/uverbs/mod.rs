@@ -30,7 +30,7 @@ use crate::process::Process;
 use crate::sysfs::{self, for_each_adapter};
 use crate::tree::{DeviceNumber, Mount, Node, named};
 use crate::user_memory::UserAddress;
-use crate::{Result, lock, verbs};
+use crate::{Result, adoption, lock, verbs};
 
 pub const MOUNTS: &[Mount] = &[
     Mount { path: "/sys/class/infiniband_verbs", root: class },
@@ -139,6 +139,7 @@ impl Drop for Verbs {
         Process::current()
             .change_contexts(|contexts| contexts.retain(|open| !open.is(&self.context)));
         _ = self.context.close();
+        adoption::closed(&self.context);
         lock(&self.objects).release_queues();
     }
 }

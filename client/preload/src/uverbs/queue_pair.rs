@@ -122,8 +122,9 @@ impl Verbs {
 
     pub(super) fn modify_queue_pair(&self, command: &Command<'_>) -> Result<()> {
         let request: ModifyQueuePair = command.body()?;
-        let mask = AttributeMask::from_bits_retain(request.attr_mask);
-        self.queue_pair(request.qp_handle)?.modify(mask, &attributes(&request, mask)?).or_errno()
+        let queue_pair = self.queue_pair(request.qp_handle)?;
+        let mask = AttributeMask::from_bits_retain(request.attr_mask) - ignored(queue_pair.kind());
+        queue_pair.modify(mask, &attributes(&request, mask)?).or_errno()
     }
 
     pub(super) fn query_queue_pair(&self, command: &Command<'_>) -> Result<()> {
@@ -168,6 +169,16 @@ fn capacity(request: &CreateQueuePair, has_sends: bool, has_receives: bool) -> C
         (capacity.receives, capacity.receive_pieces) = (request.max_recv_wr, request.max_recv_sge);
     }
     capacity
+}
+
+/// Linux lets a program give either half of an XRC connection the other half's attributes too.
+fn ignored(kind: QueuePairKind) -> AttributeMask {
+    use AttributeMask as Mask;
+    match kind {
+        QueuePairKind::XrcSend => Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER,
+        QueuePairKind::XrcReceive => Mask::MAX_QP_RD_ATOMIC | Mask::RETRY_CNT | Mask::RNR_RETRY,
+        _ => Mask::empty(),
+    }
 }
 
 fn attributes(request: &ModifyQueuePair, mask: AttributeMask) -> Result<QueuePairAttributes> {

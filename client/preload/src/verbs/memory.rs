@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 
 use softib_sdk::protocol::queues::Piece;
-use softib_sdk::protocol::{Memory, PrefetchRegions, RegionRange};
+use softib_sdk::protocol::{PrefetchRegions, RegionRange};
 
 use super::{error_number, library_function, list, with_adapter};
 use crate::abi::library::{ProtectionDomain, Region};
@@ -90,12 +90,11 @@ unsafe fn reregister(
     range: Option<(u64, u64)>,
     access: Option<u32>,
 ) -> Result<()> {
-    let memory = range.map(|(address, length)| Memory::Range { address, length });
     // SAFETY: as for `ibv_rereg_mr`.
     unsafe {
         let new_domain = domain.map(|domain| (*domain).handle);
         let changed = with_adapter(region.context, |verbs| {
-            verbs.reregister_region(region.handle, new_domain, memory, access)
+            verbs.reregister_region(region.handle, new_domain, range, access)
         })?;
         (region.lkey, region.rkey) = (changed.local_key, changed.remote_key);
         region.pd = domain.unwrap_or(region.pd);

@@ -150,6 +150,10 @@ impl CompletionQueue {
     /// Changes the queue's size. It keeps its completions, and transfers go on meanwhile.
     pub fn resize(&self, entries: u32) -> Result<CompletionQueueAttributes> {
         let (block, geometry) = self.context().allocate_completion_ring(entries)?;
+        if entries < self.entries() {
+            // Programs expect what they have just posted to count, as it would with hardware.
+            self.context().doorbell().settle();
+        }
         let mut ring = lock(&self.0.ring);
         let resize =
             ResizeCompletionQueue { queue: self.handle(), entries, ring: block.placement() };

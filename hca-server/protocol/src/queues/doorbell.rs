@@ -2,6 +2,8 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use softib_ipc::memory::{MemoryError, SharedMemory, View};
 use softib_ipc::shared_struct;
@@ -52,6 +54,20 @@ impl Doorbell {
     #[inline]
     pub fn idle(&self) {
         Habits::with(|habits| habits.idle(&self.board, self.client, !self.page.slots.is_empty()));
+    }
+
+    /// Waits until the engines have acted on every ring of this bell. They may be kept busy by
+    /// others, so it gives up after a second.
+    pub fn settle(&self) {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let wait_while = |is_pending: &dyn Fn() -> bool| {
+            while is_pending() && Instant::now() < deadline {
+                self.idle();
+                thread::sleep(Duration::from_micros(50));
+            }
+        };
+        wait_while(&|| !self.page.slots.is_empty());
+        self.board.desks.iter().for_each(|desk| wait_while(&|| desk.busy.load(Acquire) != 0));
     }
 
     #[inline]

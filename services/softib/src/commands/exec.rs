@@ -1,6 +1,6 @@
 //! `softib exec`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 
 use anyhow::Result;
@@ -13,6 +13,9 @@ use crate::{doctor, isolation};
 
 #[derive(Args)]
 pub struct Exec {
+    /// Join the words and give them to `sh`, as `ssh` does; for launchers such as `mpirun`
+    #[arg(long)]
+    shell: bool,
     /// A name or address that `softib hosts` lists
     host: String,
     /// The program and its arguments
@@ -25,8 +28,12 @@ impl Exec {
     pub fn run(self) -> Result<()> {
         let location = enter_current_fabric()?;
         let host = find_host(&location.hosts()?, &self.host)?;
-        doctor::warn_about(&self.command[0]);
-        let mut command = launch::command(&location, &host, &self.command);
+        let words = match self.shell {
+            true => vec!["sh".into(), "-c".into(), self.command.join(OsStr::new(" "))],
+            false => self.command,
+        };
+        doctor::warn_about(&words[0]);
+        let mut command = launch::command(&location, &host, &words);
         let error = command.exec();
         Err(LaunchError::new(&command, error).into())
     }

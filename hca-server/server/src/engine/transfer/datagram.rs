@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use softib_hca_protocol::queues::{
-    Cause, Completion, CompletionFlags, CompletionOpcode, Discard, GRH_BYTES, Ring, SendOpcode,
-    Side, Status,
+    Cause, Completion, CompletionFlags, CompletionOpcode, Discard, GRH_BYTES, Ring, Route,
+    SendOpcode, Side, Status,
 };
 use softib_hca_protocol::{QueuePairFlags, QueuePairKind};
 use softib_subnet::{LinkLayer, NodeId, Port, PortId};
@@ -24,6 +24,13 @@ use crate::state::{Path, QueuePair};
 
 /// The base and the datagram transport header, and the invariant CRC.
 const TRANSPORT_BYTES: u32 = 12 + 8 + 4;
+
+/// On Ethernet, Mellanox's adapters report the kind of packet in place of a datagram's service
+/// level. UCX drops what it receives unless every adapter does.
+fn packet_type(route: &Route) -> u8 {
+    const UDP: u8 = 8;
+    UDP | if route.destination_gid.address().is_ipv4() { 2 } else { 1 }
+}
 
 impl QueuePair {
     pub(super) fn is_datagram(&self) -> bool {
@@ -297,6 +304,9 @@ impl<'a> Batch<'a> {
             let header = self.global_header(arrival.way, arrival.request);
             self.near.insert(0, self.mover.keep(&header).ok_or(Interruption::Different)?);
             completion.flags = CompletionFlags::GRH;
+            if self.world.subnet.link_layer() == LinkLayer::Roce {
+                completion.service_level = packet_type(&arrival.way.path.route);
+            }
             self.fill_receive(arrival, 0, length, true)?;
         } else {
             self.fill_receive(arrival, GRH_BYTES, arrival.request.length, true)?;

@@ -164,7 +164,9 @@ impl<'a> Batch<'a> {
         }
         (completion.source_queue_pair, completion.source_lid) =
             (arrival.source, arrival.way.source_lid);
-        completion.service_level = route.service_level;
+        if completion.service_level == 0 {
+            completion.service_level = route.service_level;
+        }
         completion.destination_path_bits = arrival.way.end.as_ref().map_or(0, |end| end.path_bits);
         let mut extra = [0; CARRIED_BYTES];
         if let Some(Carried { to, bytes }) = self.plan.carried.take() {

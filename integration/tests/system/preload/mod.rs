@@ -1,0 +1,21 @@
+//! Unchanged programs on the preload library.
+
+mod files;
+mod middleware;
+mod perftest;
+mod processes;
+mod pyverbs;
+mod utilities;
+
+use softib_integration::Sandbox;
+
+/// Compiles one of `programs/` in a sandbox, and returns its path.
+#[track_caller]
+fn compile(sandbox: &Sandbox, name: &str, flags: &str) -> String {
+    let source = |file: &str| {
+        let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/preload/programs");
+        std::fs::read_to_string(format!("{directory}/{file}")).unwrap()
+    };
+    sandbox.write("common.h", source("common.h"));
+    sandbox.compile(name, &source(&format!("{name}.c")), flags)
+}

@@ -1,0 +1,73 @@
+//! The programs of `ibverbs-utils`.
+
+use softib_integration::{Fabric, pair, run};
+
+#[test]
+fn ibv_devices_and_ibv_devinfo_describe_the_adapter() {
+    run("", "ibv_devices").succeeds().prints("softib0");
+    let details = run("", "ibv_devinfo -v").succeeds();
+    details
+        .prints("PORT_ACTIVE")
+        .prints("InfiniBand")
+        .prints("fe80:")
+        .prints("XRC")
+        .prints("ODP_SUPPORT_IMPLICIT");
+    run("--link roce", "ibv_devinfo -v")
+        .succeeds()
+        .prints("Ethernet")
+        .prints("::ffff:127.")
+        .prints("RoCE v2");
+}
+
+/// With `-c` a pingpong checks its data, but only prints what it finds wrong.
+#[track_caller]
+fn pingpong(options: &str, command: &str) {
+    let output = pair(options, format!("{command} -n 100")).succeeds();
+    let both_ends = output.stdout + &output.stderr;
+    assert_eq!(both_ends.matches("100 iters in").count(), 2, "{both_ends}");
+    assert!(!both_ends.contains("invalid data"), "{both_ends}");
+}
+
+#[test]
+fn pingpongs_poll_or_sleep_on_every_transport() {
+    for transport in ["rc", "uc", "ud", "srq"] {
+        pingpong("", &format!("ibv_{transport}_pingpong -c"));
+        pingpong("", &format!("ibv_{transport}_pingpong -c -e"));
+    }
+}
+
+#[test]
+fn the_xrc_pingpong_polls_or_sleeps() {
+    for options in ["", "-e"] {
+        let output = pair("", format!("ibv_xsrq_pingpong -n 100 {options}")).succeeds();
+        assert_eq!((output.stdout + &output.stderr).matches("success").count(), 2);
+    }
+}
+
+#[test]
+fn pingpongs_run_over_roce() {
+    for transport in ["rc", "uc", "ud", "srq"] {
+        pingpong("--link roce", &format!("ibv_{transport}_pingpong -c -g 0"));
+    }
+}
+
+#[test]
+fn rc_pingpong_runs_with_builders_timestamps_and_on_demand_paging() {
+    for options in ["-N", "-t", "-o", "-o -P", "-O", "-s 1", "-s 1000000"] {
+        pingpong("", &format!("ibv_rc_pingpong -c {options}"));
+    }
+}
+
+#[test]
+fn adapters_come_and_go_and_ibv_asyncwatch_is_told() {
+    let fabric = Fabric::start("");
+    let listing =
+        || fabric.shell("host1", "ls /sys/class/infiniband; ibv_devices").succeeds().stdout;
+    fabric.softib("device add host1 extra").succeeds();
+    assert_eq!(listing().matches("extra").count(), 2);
+    let mut watcher = fabric.exec("host1", "ibv_asyncwatch -d extra").spawn();
+    watcher.wait_for_output("async event FD");
+    fabric.softib("device remove --force host1 extra").succeeds();
+    watcher.wait_for_output("IBV_EVENT_DEVICE_FATAL");
+    assert!(!listing().contains("extra"));
+}
