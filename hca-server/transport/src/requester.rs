@@ -222,9 +222,10 @@ impl Requester {
         self.restart_at(self.oldest.position.wrapping_add(1));
     }
 
-    /// Uses up a sequence number, as a datagram does. No request may be under way.
-    pub fn use_number(&mut self) {
-        *self = Self::new(self.oldest(), self.furthest.plus(1));
+    /// Passes over requests that have been sent and executed whole, while none was under way.
+    #[inline]
+    pub fn pass(&mut self, requests: u32, packets: u32) {
+        *self = Self::new(self.oldest().wrapping_add(requests), self.furthest.plus(packets));
     }
 
     /// The request and the packet within it that a response at `psn` would be data for, if it is

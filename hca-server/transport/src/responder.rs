@@ -118,6 +118,12 @@ impl Responder {
         }
     }
 
+    /// Whole messages have been executed, in sequence, straight after the last burst.
+    #[inline]
+    pub fn pass(&mut self, messages: u32, packets: u32) {
+        (self.expected, self.messages) = (self.expected.plus(packets), self.messages.wrapping_add(messages));
+    }
+
     /// The admitted burst needs a receive, and there is none.
     pub fn not_ready(&mut self, timer: u8) -> Answer {
         self.has_complained = 1;

@@ -75,6 +75,11 @@ impl Doorbell {
         Habits::with(|habits| habits.polled(&self.board, drained, fed_by));
     }
 
+    #[inline]
+    pub(super) fn watched(&self) {
+        Habits::with(Habits::watched);
+    }
+
     pub(super) fn armed(&self) {
         Habits::with(Habits::armed);
     }

@@ -103,6 +103,12 @@ impl Habits {
         }
     }
 
+    /// An engine on another processor has the thread's work, so its completions come from there.
+    #[inline]
+    pub fn watched(&self) {
+        self.patience.set(PATIENCE);
+    }
+
     pub fn armed(&self) {
         self.armed.set(true);
     }
@@ -136,9 +142,6 @@ impl Habits {
     }
 
     fn hand_off(&self, desk: &Desk) {
-        if self.armed.get() {
-            desk.sleep_soon.store(1, Relaxed);
-        }
         if !count_down(&self.sleeping) {
             desk.wake();
             for _ in 0..YIELDS {

@@ -129,6 +129,8 @@ shared_struct! {
         pub events_taken: AtomicU32,
         /// Receive rings: one more than the slot to ring for after the next post, or 0.
         pub wanted_bell: AtomicU32,
+        /// Send rings: nonzero while an engine spins on the tail, so that no bell is needed.
+        pub is_watched: AtomicU32,
     }
 }
 

@@ -1,6 +1,8 @@
 //! The client's end of a send queue.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use softib_ipc::memory::{MemoryError, SharedMemory};
 
@@ -70,16 +72,25 @@ impl SendRing {
         Ok(())
     }
 
-    /// Gives the pushed requests to the server. Call [`Doorbell::ring`] next, outside any lock.
-    /// Returns the slot to ring for, if there was anything to publish.
+    /// Gives the pushed requests to the server. Returns the slot for which the caller must
+    /// [`Doorbell::ring`] next, outside any lock, if it must.
     #[inline]
     #[must_use]
     pub fn publish(&mut self) -> Option<u32> {
-        (self.published != self.pushed).then(|| {
-            self.published = self.pushed;
-            self.ring.publish_tail(self.pushed);
-            self.slot
-        })
+        if std::mem::replace(&mut self.published, self.pushed) == self.pushed {
+            return None;
+        }
+        self.ring.publish_tail(self.pushed);
+        let is_watched = || self.ring.control().is_watched.load(Relaxed) != 0;
+        if is_watched() {
+            // Pairs with the engine's fence between ceasing to watch and its last look.
+            fence(SeqCst);
+            if is_watched() {
+                self.doorbell.watched();
+                return None;
+            }
+        }
+        Some(self.slot)
     }
 
     /// Takes back the requests that were pushed and not published.

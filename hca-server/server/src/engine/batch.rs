@@ -110,6 +110,8 @@ pub struct Plan<'a> {
     pub refusal: Option<Cause>,
     pub atomic: Option<PlannedAtomic<'a>>,
     pub atomic_result: u64,
+    /// Whether the last burst was a plain write that has been executed.
+    pub leads_convoy: bool,
     pub carried: Option<Carried>,
     pub cursor: Cursor,
     /// When the queue pair wants another turn, besides its requester's deadline.
@@ -219,7 +221,17 @@ impl<'a> Batch<'a> {
     fn make_plan(&mut self, mut most: u32, mut rest: Rest) -> Rest {
         while self.plan.burst < most {
             match self.advance() {
-                Ok(true) => self.plan.burst += 1,
+                Ok(true) => {
+                    self.plan.burst += 1;
+                    let requester = &self.plan.sender.requester;
+                    if std::mem::take(&mut self.plan.leads_convoy)
+                        && requester.is_idle()
+                        && requester.oldest() != self.tail
+                        && self.plan.burst < most
+                    {
+                        self.follow_write(most);
+                    }
+                }
                 Ok(false) => return Rest::Nothing,
                 Err(interruption) => {
                     most = self.plan.burst;

@@ -216,7 +216,7 @@ pub fn lost_packet(world: &World, way: &Way, headers: &Headers, label: &Label, w
     match (requester, why) {
         // It follows from an earlier loss, or else is the first thing to go wrong.
         (Some(pair), Discard::Sequence { .. }) if is_reliable => {
-            drop(lock(&pair.discard).get_or_insert(why))
+            lock(&pair.discard).get_or_insert(why);
         }
         (Some(pair), Discard::NoPath(lid)) if kind.is_answer() => {
             *lock(&pair.discard) = Some(Discard::NoPathBack(lid))

@@ -16,6 +16,7 @@ mod memory;
 mod packets;
 mod queues;
 mod runner;
+mod spare;
 mod transfer;
 mod turn;
 mod way;
@@ -65,6 +66,8 @@ struct Crew {
     world: ShardedLock<World>,
     board: View<Board>,
     subnet: Subnet,
+    /// For each desk.
+    offers: [spare::Offer; Board::DESKS],
     /// The slots of queue pairs that have changed, for any engine to look at.
     changed: View<Pending>,
     /// An eventfd that tells the control thread of notices.
@@ -138,6 +141,7 @@ impl Engines {
         let crew = Arc::new(Crew {
             board: parts.board.owned_view(0).map_err(io::Error::other)?,
             subnet: parts.subnet.clone(),
+            offers: std::array::from_fn(|_| spare::Offer::default()),
             world: ShardedLock::new(World::new(parts, Arc::clone(&link), changed.clone())),
             changed,
             notices: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,

@@ -8,7 +8,7 @@ use softib_hca_protocol::queues::Desk;
 use softib_ipc::memory::{clock, futex};
 
 use super::World;
-use super::agenda::Agenda;
+use super::spare::{Load, Offer, Watch};
 use super::turn::Worker;
 
 /// For how many nanoseconds after its last work an engine stays runnable, yielding to all others,
@@ -22,32 +22,30 @@ const SWEEP_INTERVAL: u64 = 200_000_000;
 struct Runner<'a> {
     worker: Worker<'a>,
     desk: &'a Desk,
+    offer: &'a Offer,
+    load: Load,
+    pause_between_offers: u64,
     next_sweep: u64,
 }
 
 pub fn run(worker: Worker<'_>, processors: &CpuSet) {
     // Unpinned, an engine is slower and still right.
     let _ = sched_setaffinity(None, processors);
-    let number = usize::from(worker.tools.bench.desk);
-    let (desk, next_sweep) =
-        (&worker.crew.board.desks[number], if number == 0 { 0 } else { u64::MAX });
-    Runner { worker, desk, next_sweep }.run();
+    let (crew, number) = (worker.crew, usize::from(worker.tools.bench.desk));
+    let (desk, offer, next_sweep) =
+        (&crew.board.desks[number], &crew.offers[number], if number == 0 { 0 } else { u64::MAX });
+    Runner { worker, desk, offer, load: Load::default(), pause_between_offers: 0, next_sweep }
+        .run();
 }
 
 impl Runner<'_> {
     fn run(&mut self) {
         let (mut last_work, mut last_pause) = (0, 0);
-        let mut was_working = false;
         loop {
             let now = clock::now();
-            if was_working {
-                last_work = now;
-            } else {
-                last_pause = now;
-            }
             self.keep_time(now);
-            was_working = self.work();
-            if was_working && self.worker.tools.bench.agenda.has_ready() {
+            let has_worked = self.work(None);
+            if has_worked && self.worker.tools.bench.agenda.has_ready() {
                 if now - last_pause > STINT {
                     self.step_aside();
                     last_pause = clock::now();
@@ -55,28 +53,69 @@ impl Runner<'_> {
                 continue;
             }
             self.desk.busy.store(0, Relaxed);
+            if has_worked {
+                self.load.offer_if_busy(self.worker.crew, now);
+            }
             let sleeps_soon = self.desk.sleep_soon.load(Relaxed) != 0
                 && self.desk.sleep_soon.swap(0, Relaxed) != 0;
-            if sleeps_soon || !was_working && now - last_work > LINGER {
+            if self.offer.is_open() {
+                self.watch();
+            } else if sleeps_soon || !has_worked && now - last_work > LINGER {
                 self.sleep();
-                (was_working, last_work) = (false, 0);
             } else {
+                last_work = if has_worked { clock::now() } else { last_work };
                 self.step_aside();
-                last_pause = now;
             }
+            last_pause = now;
         }
     }
 
+    /// Spins on the queue pairs that another engine has offered, while the processor is spare.
+    fn watch(&mut self) {
+        let crew = self.worker.crew;
+        let Some(mut watch) = self.offer.consider(crew, &mut self.pause_between_offers) else {
+            return;
+        };
+        loop {
+            let (has_worked, now) = (self.work(Some(&mut watch)), clock::now());
+            self.keep_time(now);
+            if !watch.goes_on(has_worked, now) {
+                break;
+            }
+        }
+        watch.end(
+            crew,
+            self.offer,
+            &mut self.worker.tools.bench.agenda,
+            &mut self.pause_between_offers,
+        );
+        self.load = Load::default();
+    }
+
     /// Hears the doorbells, and gives one turn. Tells whether there was one to give.
-    fn work(&mut self) -> bool {
-        let (crew, agenda) = (self.worker.crew, &mut self.worker.tools.bench.agenda);
-        if self.desk.clients.is_empty() && crew.changed.is_empty() && !agenda.has_ready() {
+    #[inline]
+    fn work(&mut self, watch: Option<&mut Watch>) -> bool {
+        let (crew, agenda, load) =
+            (self.worker.crew, &mut self.worker.tools.bench.agenda, &mut self.load);
+        if watch.is_none()
+            && self.desk.clients.is_empty()
+            && crew.changed.is_empty()
+            && !agenda.has_ready()
+        {
             return false;
         }
         self.desk.busy.store(1, Relaxed);
         let world = crew.share();
         crew.changed.drain(|slot| agenda.add(slot));
-        self.desk.clients.drain(|client| hear(&world, client, agenda));
+        self.desk.clients.drain(|client| {
+            hear(&world, client, |slot| {
+                agenda.add(slot);
+                load.note(slot);
+            });
+        });
+        if let Some(watch) = watch {
+            watch.look(&world, agenda);
+        }
         self.worker.give_turn_in(world)
     }
 
@@ -86,7 +125,10 @@ impl Runner<'_> {
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_INTERVAL;
             let (world, agenda) = (self.worker.crew.share(), &mut self.worker.tools.bench.agenda);
-            world.clients.iter().for_each(|client| hear(&world, client.key.index(), agenda));
+            world
+                .clients
+                .iter()
+                .for_each(|client| hear(&world, client.key.index(), |slot| agenda.add(slot)));
         }
     }
 
@@ -108,7 +150,10 @@ impl Runner<'_> {
         // Pairs with `Desk::wake`: either it sees this, or the check below sees its work.
         self.desk.asleep.store(1, SeqCst);
         self.release_sleepers();
-        if self.desk.clients.is_empty() && self.worker.crew.changed.is_empty() {
+        if self.desk.clients.is_empty()
+            && self.worker.crew.changed.is_empty()
+            && !self.offer.is_open()
+        {
             futex::wait(&self.desk.asleep, 1, (until != u64::MAX).then(|| clock::until(until)));
         }
         self.desk.asleep.store(0, Relaxed);
@@ -116,8 +161,8 @@ impl Runner<'_> {
 }
 
 #[inline]
-fn hear(world: &World, client: u32, agenda: &mut Agenda) {
+fn hear(world: &World, client: u32, rung: impl FnMut(u32)) {
     if let Some(page) = world.clients.get(client).and_then(|client| client.doorbell.as_ref()) {
-        page.slots.drain(|slot| agenda.add(slot));
+        page.slots.drain(rung);
     }
 }

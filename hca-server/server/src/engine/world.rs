@@ -3,7 +3,8 @@
 //! All of it is rebuilt from the store after a restart.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
@@ -244,6 +245,11 @@ impl World {
         if let Some(pair) = &pair {
             if let Some(ring) = &pair.receives {
                 ring.publish_head(self.state.receivers.get(slot).head);
+            }
+            if let Some(ring) = &pair.sends {
+                ring.control().is_watched.store(0, Relaxed);
+                // Pairs with the client's fence between publishing its tail and reading that word.
+                fence(SeqCst);
             }
             let is_settled = matches!(
                 pair.row.state(),

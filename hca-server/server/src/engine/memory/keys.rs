@@ -102,6 +102,32 @@ impl Purpose {
         Ok(())
     }
 
+    /// If the key opens the piece: the longest span around its start that the key opens too, up to
+    /// gigabytes, and the address of that span.
+    pub fn surroundings<'a>(
+        &self,
+        world: &'a World,
+        piece: Piece,
+        scratch: &mut Vec<Span<'a>>,
+    ) -> Option<(u64, Span<'a>)> {
+        let mut grant = self
+            .check(world, piece.key, piece.address, piece.length.into())
+            .ok()
+            .filter(|grant| grant.row.backing.entries == 0)?;
+        let before = grant.offset.min(1 << 30);
+        grant.offset -= before;
+        scratch.clear();
+        grant
+            .spans(world, 0, (grant.row.length - grant.offset).min(1 << 31) as u32, scratch)
+            .ok()?;
+        let mut end = piece.address - before;
+        scratch.iter().find_map(|&span| {
+            let start = end;
+            end = end.saturating_add(span.length().into());
+            (piece.address < end).then_some((start, span))
+        })
+    }
+
     pub fn cause(&self, key: u32, problem: KeyProblem) -> Cause {
         Cause::Key { side: self.side, key, problem }
     }

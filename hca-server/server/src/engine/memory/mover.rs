@@ -46,6 +46,17 @@ impl<'a> Span<'a> {
         Self { address, length, is_mapped: false, mapping: PhantomData }
     }
 
+    pub fn length(&self) -> u32 {
+        self.length
+    }
+
+    /// The `length` bytes at `offset`, if the span has them.
+    #[inline]
+    pub fn part(&self, offset: u64, length: u32) -> Option<Self> {
+        let fits = length <= self.length && offset <= u64::from(self.length - length);
+        fits.then_some(Self { address: self.address.wrapping_add(offset), length, ..*self })
+    }
+
     /// Like [`read`](Self::read), if that takes no system call.
     #[inline]
     pub fn read_mapped<'b>(&self, bytes: &'b mut [u8]) -> Option<&'b mut [u8]> {
@@ -232,6 +243,16 @@ impl<'a> Mover<'a> {
         }
         if order != Order::Any && self.buffers.copies.len() > first {
             self.split_off_end(first, order);
+        }
+    }
+
+    /// Like [`plan`](Self::plan), for two spans of one length.
+    #[inline]
+    pub fn plan_one(&mut self, burst: u32, from: Span<'a>, to: Span<'a>, order: Order) {
+        let length = from.length.min(to.length);
+        self.push(burst, Span { length, ..from }, Span { length, ..to });
+        if length > TAIL_BYTES {
+            self.split_off_end(self.buffers.copies.len() - 1, order);
         }
     }
 

@@ -102,15 +102,11 @@ impl Request {
         part: Range<u32>,
         spans: &mut Vec<Span<'a>>,
     ) -> Result<(), Cause> {
-        let length = part.end - part.start;
         if self.header.flags.contains(SendFlags::INLINE) {
-            let (memory, offset) = pair
-                .sends
-                .as_ref()
-                .ok_or(Cause::Malformed)?
-                .locate(self.position, SendHeader::BYTES);
             spans.push(
-                Span::mapped(memory, offset + part.start as usize, length)
+                pair.sends
+                    .as_ref()
+                    .and_then(|ring| self.inline_span(ring, part))
                     .ok_or(Cause::Malformed)?,
             );
             return Ok(());
@@ -118,7 +114,25 @@ impl Request {
         let needed = if self.opcode.fetches() { Access::LOCAL_WRITE } else { Access::empty() };
         let purpose =
             Purpose { side: Side::Local, domain: pair.row.domain, queue_pair: pair.key, needed };
-        purpose.spans(world, &pieces[..self.header.count.into()], part.start, length, spans)
+        purpose.spans(
+            world,
+            &pieces[..self.header.count.into()],
+            part.start,
+            part.end - part.start,
+            spans,
+        )
+    }
+
+    #[inline]
+    pub fn inline_span<'a>(&self, ring: &'a Ring, part: Range<u32>) -> Option<Span<'a>> {
+        let (memory, offset) = ring.locate(self.position, SendHeader::BYTES);
+        Span::mapped(memory, offset + part.start as usize, part.end - part.start)
+    }
+
+    #[inline]
+    pub fn is_signalled(&self, pair: &Pair) -> bool {
+        self.header.flags.contains(SendFlags::SIGNALLED)
+            || pair.row.flags.contains(QueuePairFlags::SIGNAL_ALL)
     }
 }
 
@@ -211,11 +225,16 @@ impl Requests for SendQueue<'_> {
 
     #[inline]
     fn complete(&mut self, position: u32) {
-        let Some(Request { header, length, .. }) = self.request(position) else { return };
-        if header.flags.contains(SendFlags::SIGNALLED)
-            || self.pair.row.flags.contains(QueuePairFlags::SIGNAL_ALL)
+        if let Some(request) =
+            self.request(position).filter(|request| request.is_signalled(self.pair))
         {
-            self.stage(position, &header, Status::Success, length, [0; CARRIED_BYTES]);
+            self.stage(
+                position,
+                &request.header,
+                Status::Success,
+                request.length,
+                [0; CARRIED_BYTES],
+            );
         }
     }
 }

@@ -139,7 +139,7 @@ impl<'a> Batch<'a> {
         }
         if self.plan.sender.last_member == 0 {
             self.finish(&request);
-            self.plan.sender.requester.use_number();
+            self.plan.sender.requester.pass(0, 1);
         }
         Ok(true)
     }

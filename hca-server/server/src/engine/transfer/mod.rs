@@ -7,6 +7,7 @@
 mod arrivals;
 mod atomic;
 mod connected;
+mod convoy;
 mod datagram;
 mod departures;
 mod flush;

@@ -54,7 +54,7 @@ impl<'a> Batch<'a> {
             return Ok(reply);
         };
         if peer.row.kind() == QueuePairKind::UnreliableConnected {
-            return Ok(Reply::Silence);
+            return Ok(reply);
         }
         let (packets, bytes) = if let Answer::Response { .. } = answer { back } else { (1, 0) };
         self.plan.back.add(way_back, packets, bytes);
