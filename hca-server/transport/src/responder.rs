@@ -121,7 +121,8 @@ impl Responder {
     /// Whole messages have been executed, in sequence, straight after the last burst.
     #[inline]
     pub fn pass(&mut self, messages: u32, packets: u32) {
-        (self.expected, self.messages) = (self.expected.plus(packets), self.messages.wrapping_add(messages));
+        (self.expected, self.messages) =
+            (self.expected.plus(packets), self.messages.wrapping_add(messages));
     }
 
     /// The admitted burst needs a receive, and there is none.

@@ -18,8 +18,8 @@ use super::{Board, Desk};
 const LONG_WAIT: u64 = 300_000;
 /// How often to yield before concluding that yielding does not reach the engine.
 const YIELDS: u32 = 3;
-/// For how many hand-offs a thread sleeps in place of yielding, once yielding has failed.
-const SLEEPING_HAND_OFFS: u32 = 256;
+/// For how many hand-offs at most a thread sleeps in place of yielding, once yielding has failed.
+const MOST_SLEEPING_HAND_OFFS: u32 = 1024;
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 const NAP: Duration = Duration::from_micros(20);
 /// How many empty polls spin before one yields, when messages come from another processor.
@@ -38,6 +38,8 @@ pub(super) struct Habits {
     penalty: Cell<u32>,
     /// How many more hand-offs sleep in place of yielding.
     sleeping: Cell<u32>,
+    /// What that becomes when yielding next fails. It grows with failures and fades with successes.
+    distrust: Cell<u32>,
     /// Whether a yield lately gave a whole time slice to a stranger.
     crowded: Cell<bool>,
     /// Whether the thread is about to sleep on a completion channel.
@@ -54,6 +56,7 @@ thread_local! {
             eager_posts: Cell::new(0),
             penalty: Cell::new(PENALTIES.0),
             sleeping: Cell::new(0),
+            distrust: Cell::new(0),
             crowded: Cell::new(false),
             armed: Cell::new(false),
             empty_polls: Cell::new(0),
@@ -149,11 +152,11 @@ impl Habits {
                     self.yield_once();
                 }
                 if desk.clients.is_empty() {
-                    return;
+                    return self.distrust.set(self.distrust.get().saturating_sub(1) * 15 / 16);
                 }
             }
             // Yielding reaches only threads of the same scheduling group.
-            self.sleeping.set(SLEEPING_HAND_OFFS);
+            self.yielding_failed();
         }
         desk.sleep_soon.store(1, Relaxed);
         desk.awaited.store(1, SeqCst);
@@ -168,8 +171,14 @@ impl Habits {
         thread::yield_now();
         self.crowded.set(clock::now() - before > LONG_WAIT);
         if self.crowded.get() {
-            self.sleeping.set(SLEEPING_HAND_OFFS);
+            self.yielding_failed();
         }
+    }
+
+    #[cold]
+    fn yielding_failed(&self) {
+        self.sleeping.set(self.distrust.get());
+        self.distrust.set((4 * self.distrust.get() + 16).min(MOST_SLEEPING_HAND_OFFS));
     }
 }
 
