@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering::AcqRel;
 
 use crate::layout::{get, get_index, header, limits, node, put, put_index};
 use crate::{
-    DEVICE_PREFIX, Host, LinkRate, Node, NodeDescription, NodeId, Port, PortId, Role, Subnet,
-    generated_guid,
+    Host, LinkRate, Node, NodeDescription, NodeId, Port, PortId, Role, Subnet, generated_guid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,9 +23,9 @@ pub enum PlugError {
 }
 
 impl<'a> Host<'a> {
-    /// The first name of the form `softibN` that none of the host's adapters has.
-    pub fn unused_device_name(self) -> String {
-        let mut names = (0..).map(|number| format!("{DEVICE_PREFIX}{number}"));
+    /// The first name, of `prefix` and a number, that none of the host's adapters has.
+    pub fn unused_device_name(self, prefix: &str) -> String {
+        let mut names = (0..).map(|number| format!("{prefix}{number}"));
         names.find(|name| self.adapter_named(name).is_none()).unwrap_or_default()
     }
 

@@ -194,7 +194,7 @@ fn adapters_can_be_plugged_and_unplugged_without_end() {
     let subnet = two_hosts();
     let host = subnet.host_named("host2").unwrap();
     for _ in 0..limits::SPARE_ADAPTERS + 2 {
-        let adapter = host.plug_adapter(&host.unused_device_name(), 2).unwrap();
+        let adapter = host.plug_adapter(&host.unused_device_name(crate::DEVICE_PREFIX), 2).unwrap();
         assert_eq!(adapter.to_string(), "host2 softib1");
         assert!(adapter.ports().all(|port| port.state() == PortState::Initialize));
         assert!(matches!(host.plug_adapter("softib1", 1), Err(PlugError::NameTaken { .. })));

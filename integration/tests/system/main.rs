@@ -1,5 +1,6 @@
 //! Tests of the whole system, by area.
 
+mod adapters;
 mod mad;
 mod preload;
 mod services;

@@ -10,6 +10,7 @@ mod hosts;
 mod location;
 mod logbook;
 pub mod parcel;
+mod profile;
 mod settings;
 mod startup;
 
@@ -18,5 +19,6 @@ pub use explanation::{Explanation, Record, Severity};
 pub use hosts::{Host, Hosts, host_address, host_at};
 pub use location::{FabricError, Location};
 pub use logbook::{Logbook, LogbookReader};
+pub use profile::Profile;
 pub use settings::{DeviceLimits, LinkLayer, Quotas, Settings, SubnetManager};
 pub use startup::{Handover, Outcome, Readiness, Startup};

@@ -2,6 +2,8 @@
 
 use rkyv::{Archive, Deserialize, Serialize};
 
+use crate::Profile;
+
 #[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
 pub struct Settings {
     pub link: LinkLayer,
@@ -11,6 +13,7 @@ pub struct Settings {
     pub seed: u64,
     /// Be the least forgiving legal adapter.
     pub strict: bool,
+    pub profile: Profile,
     pub device: DeviceLimits,
     pub quotas: Quotas,
     /// The locked-memory budget of a host that has none of its own.
@@ -58,6 +61,11 @@ macro_rules! limits {
             /// No setting exceeds these, so tables and rings can be laid out for them.
             pub const MOST: Self = Self { $($field: $most,)* };
 
+            /// The lower of each pair of limits.
+            pub fn min(self, other: Self) -> Self {
+                Self { $($field: self.$field.min(other.$field),)* }
+            }
+
             /// Each limit's name and value.
             pub fn entries(&self) -> impl Iterator<Item = (&'static str, u32)> + use<> {
                 [$((stringify!($field), self.$field),)*].into_iter()
@@ -76,7 +84,7 @@ limits! {
     /// What each adapter advertises and enforces.
     DeviceLimits {
         queue_pairs: 1 << 18, 1 << 18;
-        /// Of one send, receive or shared receive queue.
+        /// Of one send or receive queue.
         work_requests: 1 << 15, 1 << 15;
         scatter_gather_entries: 32, 32;
         inline_bytes: 1024, 1024;
@@ -87,6 +95,9 @@ limits! {
         /// Of one completion queue.
         completion_entries: (1 << 22) - 1, (1 << 22) - 1;
         shared_receive_queues: 1 << 16, 1 << 16;
+        /// Of one shared receive queue.
+        shared_work_requests: 1 << 15, 1 << 15;
+        shared_scatter_entries: 32, 32;
         protection_domains: 1 << 18, 1 << 18;
         memory_regions: 1 << 21, 1 << 21;
         memory_windows: 1 << 18, 1 << 18;

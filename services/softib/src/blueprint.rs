@@ -3,11 +3,12 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
-use softib_runtime::{Hosts, LinkLayer};
+use softib_runtime::{Hosts, LinkLayer, Profile};
 use softib_subnet::{Description, Subnet};
 use softib_supervisor::{Blueprint, Reach, Service};
 use softib_topology::Topology;
 
+use crate::options::profile;
 use crate::text::say;
 
 /// A service calls only those before it.
@@ -25,11 +26,16 @@ pub const BLUEPRINT: Blueprint = Blueprint {
 };
 
 /// Builds the subnet that `--topology` asks for, and returns its file.
-pub fn subnet(topology: Option<&str>, link: LinkLayer) -> Result<(OwnedFd, Hosts)> {
-    let description = match topology {
+pub fn subnet(
+    topology: Option<&str>,
+    profile: &Profile,
+    link: LinkLayer,
+) -> Result<(OwnedFd, Hosts)> {
+    let mut description = match topology {
         Some(source) => load_topology(source)?.description,
         None => Description::two_hosts(),
     };
+    profile::apply(profile, &mut description);
     let subnet = Subnet::build(&description, link)?;
     Ok((subnet.as_fd().try_clone_to_owned()?, hosts(&subnet)))
 }

@@ -119,6 +119,9 @@ impl CompletionQueue {
     #[inline]
     pub fn take(&self, most: usize, mut each: impl FnMut(&Completion, Option<Cause>)) -> usize {
         lock(&self.0.ring).poll(most, |polled| {
+            if self.context().attributes().strict {
+                self.context().report_changed_buffers();
+            }
             if polled.completion.status != Status::Success as u8 {
                 each(&polled.completion, polled.cause());
             } else if self.deliver(&polled) {
@@ -179,6 +182,7 @@ impl CompletionQueue {
 
     pub(super) fn purge(&self, queue_pair: Qpn) {
         lock(&self.0.ring).purge(queue_pair);
+        self.context().stop_watching(queue_pair);
     }
 
     /// Copies a message that came in the completion to its buffer. False if that is unmapped.

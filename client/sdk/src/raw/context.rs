@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use softib_hca_protocol::queues::{Doorbell, Geometry};
 use softib_hca_protocol::{
@@ -13,6 +13,7 @@ use softib_ipc::memory::SharedMemory;
 use softib_wire::Guid;
 
 use super::memory::{Heap, Regions};
+use super::strict::Watch;
 use super::{Block, Connection, Events, SimpleCall};
 use crate::{Host, Result};
 
@@ -28,6 +29,7 @@ struct Shared {
     heap: Arc<Heap>,
     doorbell: Arc<Doorbell>,
     regions: Regions,
+    watch: Mutex<Watch>,
 }
 
 impl Context {
@@ -44,7 +46,14 @@ impl Context {
         let ((), board) = connection.fetch(SetDoorbell { page: page.placement() })?;
         let doorbell = Arc::new(Doorbell::new(&page, &SharedMemory::map(board)?, opened.context)?);
         let (attributes, regions) = (opened.attributes, Regions::new());
-        Ok(Self(Arc::new(Shared { connection, attributes, heap, doorbell, regions })))
+        Ok(Self(Arc::new(Shared {
+            connection,
+            attributes,
+            heap,
+            doorbell,
+            regions,
+            watch: Mutex::default(),
+        })))
     }
 
     pub fn host(&self) -> &Host {
@@ -125,6 +134,10 @@ impl Context {
     ) -> Result<(Block, Geometry)> {
         let geometry = shape(depth.min(limit));
         Ok((self.heap().allocate(self.connection(), geometry.bytes())?, geometry))
+    }
+
+    pub(super) fn watch(&self) -> &Mutex<Watch> {
+        &self.0.watch
     }
 
     pub(super) fn heap(&self) -> &Arc<Heap> {

@@ -21,6 +21,7 @@ mod receive_queue;
 mod refusals;
 mod send_queue;
 mod shared_receive_queue;
+mod strict;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

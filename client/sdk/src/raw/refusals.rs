@@ -12,7 +12,7 @@ use crate::{Host, PostError};
 #[derive(Debug)]
 pub(super) struct Refusals {
     host: Host,
-    queue_pair: Option<Qpn>,
+    pub queue_pair: Option<Qpn>,
     /// Many programs post until the queue is full, all the time: a repeat is not written again.
     last: Mutex<Option<PostError>>,
 }

@@ -65,7 +65,11 @@ impl<'a> SendBatch<'a> {
                 return self.write(header, Payload::Inline(&bytes[..length]));
             }
         }
-        self.write(header, Payload::Pieces(pieces))
+        self.write(header, Payload::Pieces(pieces))?;
+        if self.bell.context.attributes().strict {
+            self.bell.context.watch_send(self.refusals.queue_pair, self.domain, &header, pieces);
+        }
+        Ok(())
     }
 
     /// Adds a request that carries its data, up to the queue pair's inline capacity.

@@ -88,7 +88,7 @@ impl SharedReceiveQueue {
     /// Begins posting receives.
     #[inline]
     pub fn receives(&self) -> ReceiveBatch<'_> {
-        ReceiveBatch::new(&self.0.ring, &self.0.refusals)
+        ReceiveBatch::new(self.context(), &self.0.ring, &self.0.refusals)
     }
 
     pub fn query(&self) -> Result<SharedReceiveQueueAttributes> {

@@ -24,7 +24,6 @@ numbered! {
 flags! {
     /// What an adapter can do. The low half is `ibv_device_cap_flags`.
     pub struct Features: u64 {
-        const RESIZE_QUEUE_PAIR = 1;
         const BAD_PKEY_COUNTER = 1 << 1;
         const BAD_QKEY_COUNTER = 1 << 2;
         const PATH_MIGRATION = 1 << 4;
@@ -48,6 +47,8 @@ flags! {
         const IMPLICIT_ON_DEMAND_PAGING = 1 << 50;
         const TIMESTAMPS = 1 << 51;
         const MODERATION = 1 << 52;
+        const RELIABLE_DATAGRAMS = 1 << 53;
+        const REGION_POOLS = 1 << 54;
     }
 }
 

@@ -4,10 +4,10 @@
 //! its own. With that handle the service can query and modify the queue pair, gets its events, and
 //! can pass the ticket on; it gives the queue pair back by destroying the handle.
 //!
-//! While a queue pair is borrowed its holder cannot modify it. If the holder destroys it or dies,
-//! it goes to the error state and lets go of the holder's rings and objects; the borrowers get
-//! [`EventKind::LenderGone`](super::EventKind::LenderGone), and its number stays taken until the
-//! last of them gives it back.
+//! While a queue pair is borrowed its holder cannot modify it. If the holder destroys it, it lets
+//! go of the holder's rings and objects and rests in RESET, and its number stays taken until the
+//! last borrower gives it back. If the holder dies, the borrowers' handles are void at once. Either
+//! way they get [`EventKind::LenderGone`](super::EventKind::LenderGone).
 
 use softib_wire::{Guid, Qpn};
 

@@ -211,6 +211,9 @@ messages! {
         pub attributes: QueuePairAttributes,
         /// In SQD: whether sends that had begun are still under way.
         pub draining: bool,
+        /// Work requests that are posted and not yet complete.
+        pub sends: u32,
+        pub receives: u32,
     }
 
     #[derive(Copy)]

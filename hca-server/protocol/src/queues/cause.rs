@@ -126,7 +126,7 @@ pub enum Cause {
     Flushed,
     #[error("the work request in the ring is malformed")]
     Malformed,
-    #[error("the queue pair's transport has no {0:?} operation")]
+    #[error("the queue pair's transport, or its adapter, has no {0:?} operation")]
     Unsupported(SendOpcode),
     #[error("the message has {length} bytes; the most is {limit}")]
     TooLong { length: u64, limit: u32 },
@@ -206,7 +206,9 @@ impl Cause {
         match self {
             Self::Flushed => ("flushed", "look at the first error on this queue pair"),
             Self::Malformed => ("malformed-request", "look for a stray write in the program"),
-            Self::Unsupported(_) => ("unsupported-opcode", "use an RC queue pair"),
+            Self::Unsupported(_) => {
+                ("unsupported-opcode", "use an RC queue pair; for atomics, check `atomic_cap`")
+            }
             Self::TooLong { .. } => {
                 ("message-length", "split the message; a datagram must fit one MTU")
             }

@@ -1,15 +1,15 @@
 //! Adapters and ports, as their users see and change them.
 
 use softib_hca_protocol::{
-    AdapterAttributes, AdapterInfo, Features, Identity, LinkLayer, ListAdapters, ModifyAdapter,
-    ModifyPort, Page, PortAttributes, PortState, QueryAdapter, QueryPort, Refusal,
+    AdapterAttributes, AdapterInfo, Features, LinkLayer, ListAdapters, ModifyAdapter, ModifyPort,
+    Page, PortAttributes, PortState, QueryAdapter, QueryPort, Refusal,
 };
 use softib_subnet::limits::{GUIDS_PER_PORT, MTU, TEXT_BYTES};
 use softib_subnet::{Counter, Node, NodeId, Port};
 use softib_wire::Guid;
 
 use super::ledger::Client;
-use super::model::ACK_DELAY;
+use super::model::{ACK_DELAY, own_identity};
 use super::turn::Turn;
 use super::{Fabric, rules};
 
@@ -107,15 +107,11 @@ impl Fabric {
     }
 
     pub fn attributes(&self, node: Node<'_>) -> AdapterAttributes {
-        let identity = self.model.identity.clone();
         AdapterAttributes {
             info: self.info(node),
             description: node.description(),
             system_image: node.system_guid(),
-            identity: match identity.vendor {
-                0 => Identity { vendor: node.vendor_id(), ..identity },
-                _ => identity,
-            },
+            identity: self.settings.profile.identity.clone().unwrap_or_else(|| own_identity(node)),
             features: self.model.features,
             limits: self.model.limits,
             ack_delay: ACK_DELAY,

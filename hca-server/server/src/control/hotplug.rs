@@ -7,7 +7,7 @@ use softib_hca_protocol::{
     AdapterInfo, AddAdapter, Event, EventKind, QueuePairState, Refusal, RemoveAdapter,
 };
 use softib_runtime::Explanation;
-use softib_subnet::{Host, Node, NodeId};
+use softib_subnet::{DEVICE_PREFIX, Host, Node, NodeId};
 use softib_wire::Guid;
 
 use super::Chore;
@@ -22,7 +22,9 @@ impl<'a> Turn<'a> {
         let node = match host.adapters().find(|node| self.fabric.plugged(node.id().0).is_none()) {
             Some(plugged_before_a_crash) => plugged_before_a_crash,
             None => {
-                let name = call.name.clone().unwrap_or_else(|| host.unused_device_name());
+                let prefix =
+                    self.fabric.settings.profile.device_prefix.as_deref().unwrap_or(DEVICE_PREFIX);
+                let name = call.name.clone().unwrap_or_else(|| host.unused_device_name(prefix));
                 host.plug_adapter(&name, call.ports)
                     .map_err(|error| Refusal::CannotAddAdapter { reason: error.to_string() })?
             }

@@ -240,6 +240,7 @@ pub struct Adapter {
     pub attachments: u32,
 }
 
+#[derive(Clone)]
 pub struct Ledger {
     pub has_served: Value<u32>,
     pub capabilities: Capabilities,

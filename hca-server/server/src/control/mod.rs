@@ -14,6 +14,8 @@ mod model;
 mod objects;
 mod rules;
 mod start;
+#[cfg(test)]
+mod tests;
 mod turn;
 mod verbs;
 

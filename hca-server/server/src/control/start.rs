@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::os::fd::{AsFd, OwnedFd};
 
+use softib_hca_protocol::Features;
 use softib_hca_protocol::queues::Board;
 use softib_ipc::broker::{Link, Vault};
 use softib_ipc::channel::{ClientId, Endpoint, Roster};
@@ -16,7 +17,7 @@ use super::ledger::{Deposit, Ledger, Phase, number_of};
 use super::model::Model;
 use super::turn::{Change, Turn};
 use super::{Caches, Chore, Fabric, NOTICES, PORT_CHANGES, Server};
-use crate::engine::{self, Engines, Parts, Process};
+use crate::engine::{self, Abilities, Engines, Parts, Process};
 use crate::state::State;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -36,6 +37,7 @@ impl Server {
             })?;
         let vault = link.vault().clone();
         let board = board(&vault)?;
+        let model = Model::new(&settings);
         let engines = Engines::start(Parts {
             state: state.clone(),
             store: &store,
@@ -45,13 +47,16 @@ impl Server {
             strict: settings.strict,
             tap,
             binding: settings.binding.clone(),
+            abilities: Abilities {
+                message_bytes: model.limits.message_bytes,
+                atomics: model.features.contains(Features::ATOMICS),
+            },
         })?;
         let watch = Watch::start(&subnet, Watcher::HcaServer)?;
         let mut endpoint = Endpoint::new(link, roster)?;
         endpoint.watch(engines.notices_descriptor(), NOTICES)?;
         endpoint.watch(&watch, PORT_CHANGES)?;
 
-        let model = Model::new(&settings);
         let fabric = Fabric { state, ledger, subnet, settings, model, logbook, vault, board };
         let mut server = Self { fabric, caches: Caches::default(), endpoint, engines, watch };
         let mut journal = store.journal(0);

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use softib_hca_protocol::QueuePairKind;
-use softib_hca_protocol::queues::{Cause, Discard, SendHeader, SendOpcode, Status};
+use softib_hca_protocol::queues::{Cause, Discard, KeyProblem, SendHeader, SendOpcode, Status};
 use softib_ipc::store::Key;
 use softib_runtime::{Explanation, Severity};
 use softib_subnet::{Counter, NodeId, PortId};
@@ -50,7 +50,17 @@ fn of_request(
     cause: Cause,
     text: impl Display,
 ) -> Explanation {
+    let may_work_on_hardware = matches!(
+        cause,
+        Cause::Unmapped { .. }
+            | Cause::Key { problem: KeyProblem::IsLocalKey { .. } | KeyProblem::IsRemoteKey, .. }
+    );
     about(world, pair.row.context, cause.rule(), text)
+        .severity(if world.strict && may_work_on_hardware {
+            Severity::Violation
+        } else {
+            Severity::Error
+        })
         .queue_pair(pair.row.number)
         .work_request(id)
         .fix(cause.fix())

@@ -59,6 +59,14 @@ pub struct Parts<'a> {
     pub strict: bool,
     pub tap: Tap,
     pub binding: Option<Binding>,
+    pub abilities: Abilities,
+}
+
+/// What the adapters' profile lets a work request do.
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    pub message_bytes: u32,
+    pub atomics: bool,
 }
 
 /// What the engines and the control thread share.

@@ -19,7 +19,7 @@ use softib_wire::{Gid, Lid, Qpn};
 
 use super::packets::{Link, Pacing};
 use super::queues::Completions;
-use super::{Parts, Process};
+use super::{Abilities, Parts, Process};
 use crate::state::{Context, NUMBERS, QueuePair, Receiver, Sender, SharedQueue, State, StoredRing};
 
 /// Objects by the index of their rows.
@@ -66,6 +66,7 @@ struct Segment {
 pub(super) struct Pair {
     pub key: Key<QueuePair>,
     pub row: QueuePair,
+    pub abilities: Abilities,
     pub sends: Option<Ring>,
     pub receives: Option<Ring>,
     /// Held by the engine whose turn it is. One that finds it held sets `again` and moves on.
@@ -101,6 +102,7 @@ pub struct World {
     pub(super) link: Arc<Link>,
     /// Stands for the server itself, as the owner of packets' bytes.
     pub(super) itself: Process,
+    abilities: Abilities,
     pub(super) clients: Slots<Client>,
     pub(super) channels: Slots<OwnedFd>,
     pub(super) pairs: Slots<Pair>,
@@ -116,7 +118,7 @@ pub struct World {
 
 impl World {
     pub(super) fn new(parts: Parts<'_>, link: Arc<Link>, changed: View<Pending>) -> Self {
-        let Parts { state, subnet, logbook, strict, .. } = parts;
+        let Parts { state, subnet, logbook, strict, abilities, .. } = parts;
         Self {
             state,
             subnet,
@@ -124,6 +126,7 @@ impl World {
             strict,
             link,
             itself: Process::new(std::process::id(), None),
+            abilities,
             clients: Slots::default(),
             channels: Slots::default(),
             pairs: Slots::default(),
@@ -240,7 +243,17 @@ impl World {
             let (sends, receives) =
                 (self.ring(row.context, &row.send_ring), self.ring(row.context, &row.receive_ring));
             let (sending, again, discard, receiving) = Default::default();
-            Some(Pair { key, row, sends, receives, sending, again, discard, receiving })
+            Some(Pair {
+                key,
+                row,
+                abilities: self.abilities,
+                sends,
+                receives,
+                sending,
+                again,
+                discard,
+                receiving,
+            })
         });
         if let Some(pair) = &pair {
             if let Some(ring) = &pair.receives {

@@ -3,6 +3,7 @@
 mod activity;
 mod capture;
 mod demo;
+mod device;
 mod exec;
 mod inspect;
 mod lifecycle;
@@ -55,6 +56,9 @@ pub enum Command {
     Metrics,
     /// Check a topology, and summarise or draw it
     Topology(topology::Topology),
+    /// List, plug in or unplug the current fabric's adapters
+    #[command(subcommand)]
+    Device(device::Device),
     /// Kill a service and wait for its replacement; its clients carry on
     Restart {
         /// A name that `softib status` lists
@@ -91,6 +95,7 @@ impl Command {
             Self::Hosts(format) => inspect::hosts(format)?,
             Self::Why(why) => why.run()?,
             Self::Topology(topology) => topology.run()?,
+            Self::Device(device) => device.run()?,
             Self::Restart { service } => lifecycle::restart(&service)?,
             Self::Capture(capture) => capture.run()?,
             Self::Ls(format) => activity::list(format)?,

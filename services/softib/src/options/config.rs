@@ -11,7 +11,7 @@ use serde::Deserialize;
 use softib_runtime::{DeviceLimits, Hosts, Quotas};
 use toml::Spanned;
 
-use super::{Link, Manager};
+use super::{Link, Manager, profile};
 use crate::text::suggestion;
 
 const VERSION: u32 = 1;
@@ -32,6 +32,7 @@ pub enum ConfigError {
 pub struct Config {
     version: Option<Spanned<u32>>,
     topology: Option<String>,
+    profile: Option<String>,
     pub(super) link: Option<Link>,
     pub(super) sm: Option<Manager>,
     pub(super) strict: bool,
@@ -130,15 +131,23 @@ impl Config {
         }
     }
 
-    /// A relative path starts from the file's own directory.
     pub fn topology(&self) -> Option<String> {
         let topology = self.topology.as_ref()?;
-        let beside = self.source.path.with_file_name("").join(topology);
         Some(if topology.starts_with("fat-tree:") {
             topology.clone()
         } else {
-            beside.display().to_string()
+            self.beside(topology)
         })
+    }
+
+    pub fn profile(&self) -> Option<String> {
+        let name = self.profile.as_ref()?;
+        Some(if profile::is_built_in(name) { name.clone() } else { self.beside(name) })
+    }
+
+    /// A relative path starts from the file's own directory.
+    fn beside(&self, path: &str) -> String {
+        self.source.path.with_file_name("").join(path).display().to_string()
     }
 
     pub fn device(&self) -> DeviceLimits {

@@ -2,6 +2,7 @@
 
 pub mod capture;
 mod config;
+pub mod profile;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -28,6 +29,10 @@ pub struct FabricOptions {
     /// Who configures the subnet [default: builtin]
     #[arg(long, ignore_case = true)]
     sm: Option<Manager>,
+    /// The adapters' name, limits and features: default, connectx, rxe, minimal, or a file with
+    /// the output of `ibv_devinfo -v`
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
     /// Be the least forgiving legal adapter, and fail on what works only by luck
     #[arg(long)]
     strict: bool,
@@ -83,15 +88,17 @@ impl FabricOptions {
             Some(Manager::Builtin) | None => SubnetManager::Builtin,
             Some(Manager::None) => SubnetManager::None,
         };
+        let (profile, limits) = profile::load(self.profile.or(config.profile()).as_deref())?;
         let (subnet, hosts) =
-            blueprint::subnet(self.topology.or(config.topology()).as_deref(), link)?;
+            blueprint::subnet(self.topology.or(config.topology()).as_deref(), &profile, link)?;
         let settings = Settings {
             binding: None,
             link,
             subnet_manager,
             seed: self.seed.or(config.seed).map_or_else(new_seed, Ok)?,
             strict: self.strict || config.strict,
-            device: config.device(),
+            profile,
+            device: config.device().min(limits),
             quotas: config.quotas(),
             default_locked_memory: config.default_locked_memory(),
             locked_memory_by_host: config.locked_memory_by_host(&hosts)?,

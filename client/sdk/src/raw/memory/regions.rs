@@ -53,6 +53,11 @@ impl Regions {
         }
     }
 
+    /// The address of a piece's bytes, if they pass every check and are mapped.
+    pub fn resolve(&self, piece: &Piece, domain: ProtectionDomainHandle) -> Option<u64> {
+        self.keys.resolve(piece, domain)
+    }
+
     /// Copies the pieces' bytes to `bytes` and counts them, if they fit and pass every check.
     ///
     /// # Safety

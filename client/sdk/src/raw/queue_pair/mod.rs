@@ -76,7 +76,7 @@ impl QueuePair {
     pub fn receives(&self) -> Result<ReceiveBatch<'_>, PostError> {
         let ring = self.0.receives.as_ref().ok_or_else(|| self.lacks(Queue::Receive))?;
         self.require(Queue::Receive, QueuePairState::Init)?;
-        Ok(ReceiveBatch::new(ring, &self.0.refusals))
+        Ok(ReceiveBatch::new(self.context(), ring, &self.0.refusals))
     }
 
     /// Sets the attributes that `mask` names. A move to RESET discards the queue pair's requests

@@ -19,6 +19,9 @@ impl Turn<'_> {
                 self.flush_pool(held.row());
             }
             self.check_unused(&held)?;
+            if held.record.kind() == ObjectKind::Region && self.fabric.settings.strict {
+                self.report_if_unmapped(&held);
+            }
             if self.is_lent(held.key) {
                 self.destroy_when_given_back(&held);
                 return Ok(());
@@ -92,7 +95,7 @@ impl Turn<'_> {
             ObjectKind::CompletionChannel => self.free_channel(record.row()),
             ObjectKind::CompletionQueue => self.free_completion_queue(record.row()),
             ObjectKind::SchedulingGroup => {
-                drop(self.ledger.scheduling_groups.remove(self.step, record.row()))
+                self.ledger.scheduling_groups.remove(self.step, record.row());
             }
             ObjectKind::SharedReceiveQueue => self.free_shared_queue(record.row()),
             ObjectKind::QueuePair | ObjectKind::ReservedNumber | ObjectKind::EndToEndContext => {

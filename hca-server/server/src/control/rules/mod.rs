@@ -29,7 +29,7 @@ pub fn require(features: Features, feature: Features) -> Result<(), Refusal> {
 
 #[cfg(test)]
 fn with_test_adapter<T>(link_layer: LinkLayer, test: impl FnOnce(&Adapter<'_>) -> T) -> T {
-    let limits = &super::model::limits(&Default::default(), Features::all());
+    let limits = &super::model::limits(&Default::default());
     let has_gid = &|_, index| index == 0;
     test(&Adapter { ports: 2, link_layer, features: Features::all(), limits, gids: 8, has_gid })
 }

@@ -24,6 +24,7 @@ impl Turn<'_> {
         &mut self,
         _: &CreateDatagramDomain,
     ) -> Result<DatagramDomainHandle, Refusal> {
+        self.require(Features::RELIABLE_DATAGRAMS)?;
         self.make_domain(ObjectKind::DatagramDomain).map(DatagramDomainHandle)
     }
 

@@ -6,6 +6,7 @@ use softib_hca_protocol::queues::{Access, ListEntry};
 use softib_hca_protocol::{BufferList, Features, Memory, Refusal};
 use softib_ipc::field;
 use softib_ipc::store::Key;
+use softib_runtime::{Explanation, Severity};
 
 use crate::control::ledger::Record;
 use crate::control::mappings::Mappings;
@@ -148,6 +149,26 @@ impl Turn<'_> {
             Entry::Vacant(place) => place.insert(Mappings::of(process)?),
         };
         mappings.check(address, length, for_writing)
+    }
+
+    /// On hardware the old pages would have stayed pinned, and transfers would have gone to them.
+    pub fn report_if_unmapped(&mut self, region: &Held) {
+        let row = self.key_row(region.row());
+        if region.record.locked_bytes == 0 || !region.record.uses.segment.is_none() {
+            return;
+        }
+        if let Err(gap @ Refusal::Unmapped { .. }) =
+            self.check_mapped(row.backing.address, row.length, false)
+        {
+            let text =
+                format!("a region's memory was unmapped while it was still registered: {gap}");
+            let explanation = Explanation::new("unmapped-while-registered", text);
+            self.explain(
+                explanation
+                    .severity(Severity::Violation)
+                    .fix("deregister memory before freeing it"),
+            );
+        }
     }
 
     /// Has a region count as `asked` bytes of its host's budget, in place of what it did.

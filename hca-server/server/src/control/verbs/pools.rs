@@ -2,8 +2,8 @@
 
 use softib_hca_protocol::queues::Access;
 use softib_hca_protocol::{
-    CreateRegionPool, FlushRegionPool, MapPooledRegion, ObjectKind, Refusal, RegionAttributes,
-    RegionPoolHandle,
+    CreateRegionPool, Features, FlushRegionPool, MapPooledRegion, ObjectKind, Refusal,
+    RegionAttributes, RegionPoolHandle,
 };
 use softib_ipc::field;
 use softib_ipc::store::{Key, ListHead};
@@ -20,6 +20,7 @@ impl Turn<'_> {
     ) -> Result<RegionPoolHandle, Refusal> {
         let CreateRegionPool { regions, max_buffers, dirty_watermark, .. } = *call;
         let node = self.open_adapter()?.ok_or(Refusal::NotOpen)?.id().0;
+        self.require(Features::REGION_POOLS)?;
         let limit = self.limits().pooled_regions;
         Refusal::check_range("regions", regions, 1..=limit)?;
         Refusal::check_range("max_buffers", max_buffers, 1..=self.limits().region_buffers)?;

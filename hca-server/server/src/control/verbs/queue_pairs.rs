@@ -105,6 +105,7 @@ impl Turn<'_> {
         let row = self.queue_pair_row(key);
         let (sends, receives) = (row.send_ring.geometry, row.receive_ring.geometry);
         let (send_psn, receive_psn) = self.state.sequence_numbers(key);
+        let posted = self.world.posted(key);
         QueuePairStatus {
             number: row.number,
             kind: row.kind(),
@@ -118,6 +119,8 @@ impl Turn<'_> {
             flags: row.flags,
             attributes: rules::attributes_of(&row, send_psn, receive_psn),
             draining: self.is_draining(key, &row),
+            sends: posted.0,
+            receives: posted.1,
         }
     }
 

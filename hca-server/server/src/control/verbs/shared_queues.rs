@@ -18,6 +18,9 @@ impl Turn<'_> {
         &mut self,
         call: &CreateSharedReceiveQueue,
     ) -> Result<Attributes, Refusal> {
+        if self.limits().shared_receive_queues == 0 {
+            return Err(Refusal::unsupported("shared receive queues"));
+        }
         let geometry = self.shared_geometry(call.work_requests, call.pieces)?;
         let domain = self.owned(call.domain)?.key;
         let xrc_domain = self.owned_if(call.xrc.map(|xrc| xrc.domain))?;

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use softib_hca_protocol::queues::{
-    ATOMIC_BYTES, Access, CARRIED_BYTES, Cause, Completion, CompletionOpcode, MAX_MESSAGE_BYTES,
-    MAX_PIECES, Piece, Ring, SendFlags, SendHeader, SendOpcode, Side, Status,
+    ATOMIC_BYTES, Access, CARRIED_BYTES, Cause, Completion, CompletionOpcode, MAX_PIECES, Piece,
+    Ring, SendFlags, SendHeader, SendOpcode, Side, Status,
 };
 use softib_hca_protocol::{QueuePairFlags, QueuePairKind};
 use softib_transport::{Operation, Requests, Shape, Target, packets_for};
 use zerocopy::IntoBytes;
 
 use super::Staged;
-use crate::engine::World;
 use crate::engine::memory::{Purpose, Span};
 use crate::engine::world::Pair;
+use crate::engine::{Abilities, World};
 
 /// A private, checked copy of a send work request.
 #[derive(Clone, Copy)]
@@ -56,10 +56,11 @@ impl Request {
             opcode,
             SendOpcode::CompareAndSwap | SendOpcode::FetchAndAdd | SendOpcode::AtomicWrite
         );
-        if !supports(pair.row.kind(), opcode) {
+        let Abilities { message_bytes: limit, atomics } = pair.abilities;
+        if !supports(pair.row.kind(), opcode) || is_atomic && !atomics {
             Err((Status::LocalOperation, Cause::Unsupported(opcode)))
-        } else if length > u64::from(MAX_MESSAGE_BYTES) {
-            Err((Status::LocalLength, Cause::TooLong { length, limit: MAX_MESSAGE_BYTES }))
+        } else if length > u64::from(limit) {
+            Err((Status::LocalLength, Cause::TooLong { length, limit }))
         } else if is_atomic && length != u64::from(ATOMIC_BYTES) {
             Err((Status::LocalLength, Cause::BadAtomic { address: header.remote_address, length }))
         } else {
