@@ -83,7 +83,8 @@ impl Fabric {
     #[track_caller]
     fn hold(sandbox: Sandbox, holder: Program) -> Self {
         let mut holder = holder.spawn();
-        holder.wait_for_output("\n");
+        // Warnings about the topology may come first, on standard error.
+        wait_until("the fabric", || holder.stdout().contains('\n') || !holder.is_running());
         let directory = PathBuf::from(holder.stdout().trim_end());
         assert!(directory.is_absolute(), "the fabric did not start\n{}", holder.printed());
         Self { address: Address { sandbox, directory }, holder }

@@ -47,7 +47,8 @@ impl<'a> Host<'a> {
         let node = subnet.spare_node(slot);
         let first_port =
             subnet.layout.sizes.ports + slot * usize::from(limits::PORTS_PER_SPARE_ADAPTER);
-        node.ports().for_each(Port::erase);
+        let rows = (first_port as u32..).take(limits::PORTS_PER_SPARE_ADAPTER.into());
+        rows.for_each(|id| Port::new(subnet, PortId(id)).erase());
         node.describe(&description, PortId(first_port as u32));
         put_index(&subnet.spare_hosts()[slot], self.index());
         put(&node.row[node::PRESENT], 1);

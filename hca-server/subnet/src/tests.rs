@@ -201,6 +201,7 @@ fn adapters_can_be_plugged_and_unplugged_without_end() {
         adapter.unplug();
         assert!(adapter.ports().all(|port| port.state() == PortState::Down));
         assert_eq!(host.adapters().count(), 1);
+        assert!(port(&subnet, "host1").route_to_lid(Lid(3), DATA).is_ok());
     }
 }
 
