@@ -8,6 +8,7 @@
 //! | [`event`] | queues from a server to a client, with a descriptor to poll |
 //! | [`capability`] | handles that can be passed, weakened and revoked |
 //! | [`broker`] | the supervisor's part: introductions, and keeping descriptors alive |
+//! | [`parcel`] | single messages with descriptors, over a socket |
 //! | [`rig`] | a broker on a thread, for tests |
 //!
 //! `examples/counter.rs` uses them all.
@@ -18,6 +19,7 @@ pub mod channel;
 pub mod event;
 pub mod memory;
 mod message;
+pub mod parcel;
 pub mod rig;
 mod ring;
 mod socket;

@@ -28,7 +28,7 @@ pub struct QueuePair {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Peer {
-    /// The host that the packets reach, or else the address that they are sent to.
+    /// The host that the packets are sent to, or their address if no host has it.
     pub name: String,
     pub number: u32,
     pub path: Path,
@@ -85,20 +85,20 @@ impl Observer {
         let (lid, gid) = (route.destination_lid, route.destination_gid);
         let flow = Flow::Data { pkey: PKey::DEFAULT, service_level: route.service_level };
         let link = |port: PortId| self.subnet.port(port).map(link_id);
-        let (host, hops, loss) = match adapter.port(summary.port)?.route(lid, gid, flow) {
-            Ok(way) => (
-                self.subnet.port(way.destination).and_then(|port| port.node().host()),
-                way.hops,
-                None,
-            ),
-            Err(loss) => (None, loss.hops.clone(), Some(loss)),
+        let (destination, hops, loss) = match adapter.port(summary.port)?.route(lid, gid, flow) {
+            Ok(way) => (self.subnet.port(way.destination), way.hops, None),
+            Err(loss) if lid.is_unicast() => {
+                (self.subnet.port_with_lid(lid), loss.hops.clone(), Some(loss))
+            }
+            Err(loss) => (self.subnet.port_with_gid(gid), loss.hops.clone(), Some(loss)),
         };
+        let host = destination.and_then(|port| port.node().host());
         let ports = hops.iter().map(|hop| hop.from).chain(loss.as_ref().map(|loss| loss.at));
         let path = Path {
             links: ports.filter_map(link).collect(),
             loss: loss.map(|loss| loss.to_string()),
         };
-        let address = || if lid.0 == 0 { gid.to_string() } else { format!("LID {lid}") };
+        let address = || if lid.0 == 0 { gid.address().to_string() } else { format!("LID {lid}") };
         Some(Peer { name: host.map_or_else(address, |host| host.name()), number: number.0, path })
     }
 }

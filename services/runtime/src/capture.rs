@@ -5,11 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rkyv::{Archive, Deserialize, Serialize};
 use rustix::net::Shutdown;
+use softib_ipc::parcel;
 use softib_tap::{Captured, Operations};
 use softib_wire::Qpn;
 
 use crate::control::Request;
-use crate::{FabricError, Location, parcel};
+use crate::{FabricError, Location};
 
 /// A packet must match something in every list that is not empty.
 #[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]

@@ -4,10 +4,10 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rkyv::{Archive, Deserialize, Serialize};
-use rustix::net::SocketAddrUnix;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use softib_ipc::parcel;
 
-use crate::{FabricError, Location, Logbook, parcel};
+use crate::{FabricError, Location, Logbook};
 
 /// Long enough for a server to recover a large state on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -119,10 +119,8 @@ impl Location {
     }
 
     fn connect_to_supervisor(&self) -> std::io::Result<OwnedFd> {
-        let socket = parcel::socket()?;
+        let socket = parcel::connect(&self.control_socket())?;
         set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
-        let address = SocketAddrUnix::new(self.control_socket())?;
-        rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
         Ok(socket)
     }
 }

@@ -9,7 +9,6 @@ mod explanation;
 mod hosts;
 mod location;
 mod logbook;
-pub mod parcel;
 mod profile;
 mod settings;
 mod startup;

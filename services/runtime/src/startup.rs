@@ -5,9 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rkyv::{Archive, Deserialize, Serialize};
 use softib_ipc::broker::Link;
+use softib_ipc::parcel;
 use softib_tap::Tap;
 
-use crate::{Hosts, Location, Logbook, Settings, parcel};
+use crate::{Hosts, Location, Logbook, Settings};
 
 /// How a server's `serve` ends. It returns only when it cannot go on.
 pub type Outcome = Result<(), Box<dyn std::error::Error>>;

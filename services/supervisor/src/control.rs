@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ractor::ActorRef;
-use rustix::net::{SocketAddrUnix, SocketFlags};
+use rustix::net::SocketFlags;
+use softib_ipc::parcel;
 use softib_runtime::control::{Reply, Request, Status};
-use softib_runtime::{Location, parcel};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -17,7 +17,6 @@ use crate::readiness::readable;
 use crate::service::{Message, Waiter};
 use crate::supervise::Shared;
 
-const BACKLOG: i32 = 1024;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Control {
@@ -25,14 +24,6 @@ pub(crate) struct Control {
     pub(crate) services: Vec<(&'static str, ActorRef<Message>)>,
     /// Takes the socket of whoever asks for the fabric's end, to be answered after it.
     pub(crate) endings: mpsc::UnboundedSender<OwnedFd>,
-}
-
-pub(crate) fn listen(location: &Location) -> io::Result<AsyncFd<OwnedFd>> {
-    let socket = parcel::socket()?;
-    rustix::net::bind(&socket, &SocketAddrUnix::new(location.control_socket())?)?;
-    rustix::net::listen(&socket, BACKLOG)?;
-    rustix::io::ioctl_fionbio(&socket, true)?;
-    readable(socket)
 }
 
 impl Control {

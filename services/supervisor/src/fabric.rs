@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 
 use rustix::net::Shutdown;
-use softib_runtime::{Location, parcel};
+use softib_ipc::parcel;
+use softib_runtime::Location;
 
 use crate::plan::Report;
 use crate::{Lifetime, Plan, SUPERVISE_COMMAND, directory, processes};

@@ -10,8 +10,9 @@ use std::time::Instant;
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 
+use softib_ipc::parcel;
 use softib_runtime::control::{ServiceState, ServiceStatus};
-use softib_runtime::{Explanation, Handover, Severity, parcel};
+use softib_runtime::{Explanation, Handover, Severity};
 
 use tokio::io::unix::AsyncFd;
 

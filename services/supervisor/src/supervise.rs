@@ -9,14 +9,15 @@ use std::time::Duration;
 use ractor::Actor;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use softib_ipc::broker::Broker;
+use softib_ipc::parcel;
 use softib_runtime::control::Reply;
-use softib_runtime::{Hosts, Location, Logbook, Outcome, parcel};
+use softib_runtime::{Hosts, Location, Logbook, Outcome};
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::capture::Recorder;
-use crate::control::{self, Control};
+use crate::control::Control;
 use crate::directory::{self, Directory};
 use crate::plan::Report;
 use crate::readiness::readable;
@@ -122,7 +123,7 @@ async fn run_services(
     shared: Arc<Shared>,
     lifeline: &OwnedFd,
 ) -> Result<Ending, Box<dyn Error>> {
-    let listener = control::listen(&shared.plan.location())?;
+    let listener = readable(parcel::listen(&shared.plan.location().control_socket())?)?;
     let (endings, mut requested) = mpsc::unbounded_channel();
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

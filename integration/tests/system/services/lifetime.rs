@@ -1,9 +1,10 @@
 //! However a fabric ends, nothing of it stays behind.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
-use softib_integration::{Running, Sandbox, Signal, is_alive, signal, wait_until};
+use softib_integration::{Fabric, Running, Sandbox, Signal, is_alive, signal, wait_until};
 
 /// Leaves a process in another session, prints it, itself and the status, and waits for input.
 const SCRIPT: &str = "setsid sleep 1000 & echo $! $$; softib status --json; echo started; read _";
@@ -116,6 +117,36 @@ fn up_replaces_a_fabric_whose_supervisor_was_killed() {
     signal(pids[0], Signal::KILL);
     wait_until("the servers to go", || !pids.iter().copied().any(is_alive));
     assert!(fabric.up("").into_iter().all(is_alive));
+}
+
+#[test]
+fn a_fabric_may_have_a_path_too_long_for_a_socket_address() {
+    let sandbox = Sandbox::new();
+    let script =
+        "mkdir $0; XDG_RUNTIME_DIR=$PWD/$0 softib run -- sh -ec 'softib status; ibv_devices'";
+    let name = "long".repeat(40);
+    sandbox.program(["sh", "-ec", script, &name]).succeeds().prints(&name).prints("softib0");
+}
+
+#[test]
+fn a_fabric_is_closed_to_other_users() {
+    let fabric = Fabric::for_this_process("");
+    assert_eq!(fs::metadata(fabric.directory()).unwrap().permissions().mode() & 0o777, 0o700);
+    // The root directory is always another user's, since programs are never run as root.
+    Sandbox::new()
+        .softib("exec host1 -- true")
+        .env("SOFTIB_FABRIC", "/")
+        .fails()
+        .says("belongs to another user");
+}
+
+#[test]
+#[ignore = "takes a while"]
+fn thirty_two_isolated_runs_do_not_disturb_one_another() {
+    let start = |_| softib_integration::pair("", "ibv_rc_pingpong -c -e -n 100").spawn();
+    for run in (0..32).map(start).collect::<Vec<_>>() {
+        run.succeeds().prints("100 iters in");
+    }
 }
 
 #[test]

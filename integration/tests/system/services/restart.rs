@@ -51,4 +51,6 @@ fn a_server_that_keeps_crashing_is_given_up() {
     assert_eq!(fabric.service("hca").state, "failed");
     fabric.explanation("service-failed").mentions("the hca server").mentions("keeps dying");
     fabric.softib("restart hca").fails().says("keeps dying");
+    fabric.softib("ls").fails().says("hca");
+    fabric.exec("host1", "ibv_devinfo").fails();
 }

@@ -14,9 +14,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
+use softib_ipc::parcel;
 use softib_runtime::capture::{Filter, Summary};
 use softib_runtime::control::Reply;
-use softib_runtime::{Explanation, LinkLayer, Logbook, Severity, parcel};
+use softib_runtime::{Explanation, LinkLayer, Logbook, Severity};
 use softib_tap::Tap;
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(4);
