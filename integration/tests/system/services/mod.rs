@@ -6,4 +6,5 @@ mod commands;
 mod configuration;
 mod doctor;
 mod lifetime;
+mod readme;
 mod restart;
