@@ -18,8 +18,6 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     Nothing,
-    /// The broker's socket, as any program does.
-    Broker,
     /// Landlock forbids this to every process that it confines, so such a server has only seccomp.
     ClientMemory,
 }
@@ -94,10 +92,6 @@ fn restrict_calls(reach: Reach) -> Outcome {
     rules.insert(SYS_openat, only_if(2, SeccompCmpOp::MaskedEq(writing), 0)?);
     rules.insert(SYS_tgkill, only_if(0, SeccompCmpOp::Eq, std::process::id().into())?);
     rules.insert(SYS_ioctl, only_if(1, SeccompCmpOp::Ne, TIOCSTI as _)?);
-    if reach == Reach::Broker {
-        rules.insert(SYS_socket, only_if(0, SeccompCmpOp::Eq, AF_UNIX as u64)?);
-        rules.insert(SYS_connect, Vec::new());
-    }
     // Libraries fall back from a call that does not exist: glibc from `clone3` to `clone`, say.
     let refusal = SeccompAction::Errno(ENOSYS as u32);
     let filter = SeccompFilter::new(
@@ -129,7 +123,7 @@ mod tests {
 
     #[test]
     fn no_server_can_use_the_network_start_a_program_or_write_a_file() {
-        for reach in [Reach::Nothing, Reach::Broker, Reach::ClientMemory] {
+        for reach in [Reach::Nothing, Reach::ClientMemory] {
             confined(reach, |_| {
                 let refusals = [
                     std::net::UdpSocket::bind("127.0.0.1:0").map(drop),
@@ -144,7 +138,7 @@ mod tests {
 
     #[test]
     fn files_are_unreadable_exactly_where_landlock_is_said_to_be_in_force() {
-        for reach in [Reach::Nothing, Reach::Broker, Reach::ClientMemory] {
+        for reach in [Reach::Nothing, Reach::ClientMemory] {
             confined(reach, |landlock| {
                 assert_eq!(File::open("/dev/null").is_err(), landlock);
                 assert!(File::open("/proc/self/status").is_ok());
