@@ -3,4 +3,5 @@
 mod adapters;
 mod mad;
 mod preload;
+mod sdk;
 mod services;

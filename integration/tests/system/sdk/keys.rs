@@ -1,0 +1,145 @@
+//! Memory windows, and the checks on local keys.
+#![allow(unsafe_code)]
+
+use softib_integration::wait_for;
+use softib_sdk::protocol::queues::{KeyProblem, Piece, SendFlags, SendHeader, SendOpcode, Side};
+use softib_sdk::*;
+
+use super::rig::*;
+
+const BINDABLE: Access = Access::LOCAL_WRITE.union(Access::WINDOW_BIND);
+
+/// Why `node`'s peer refuses a write to `remote`. It takes a connection, which it breaks.
+pub fn write_problem(nodes: &[Node; 2], remote: RemoteSlice) -> KeyProblem {
+    let [writer, _target] = pair(nodes, RC, &PathOptions::default());
+    let request = Request::write(writer.node.filled(&vec![0xff; remote.length as usize]), remote);
+    match writer.fails(request, Status::RemoteAccess) {
+        Cause::Key { side: Side::Remote, key, problem } if key == remote.key => problem,
+        cause => panic!("{cause}"),
+    }
+}
+
+#[test]
+fn a_window_of_type_1_opens_just_its_bytes_to_the_whole_domain() {
+    let rig = Rig::new("");
+    let nodes = rig.nodes();
+    let [[_, binder], [writer, _target]] = [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
+    let region = nodes[1].domain.region(12, BINDABLE).unwrap();
+    let window = nodes[1].domain.window(WindowKind::Type1).unwrap();
+    let [first, second] = [0..4, 8..12].map(|range| {
+        let (bind, remote) = window.bind(region.slice(range), Access::REMOTE_WRITE).unwrap();
+        assert_eq!(binder.run(bind).opcode, CompletionOpcode::BindWindow);
+        let _ = writer.run(Request::write(b"open", remote));
+        remote
+    });
+    assert_eq!(window.query().unwrap().remote_key, second.key);
+    assert_eq!(write_problem(&nodes, first), KeyProblem::Unknown);
+    assert!(matches!(write_problem(&nodes, RemoteSlice { length: 5, ..second }), KeyProblem::OutOfBounds { .. }));
+    assert!(matches!(write_problem(&nodes, region.remote()), KeyProblem::Denied { .. }));
+    refused(nodes[1].context.raw().deregister(region.attributes().handle), "in-use");
+
+    let _ = binder.run(window.unbind());
+    assert!(!window.query().unwrap().bound);
+    write_problem(&nodes, second);
+    assert_eq!(region.area().to_vec(), b"open\0\0\0\0open");
+}
+
+#[test]
+fn a_window_of_type_2_serves_one_queue_pair_until_it_is_invalidated() {
+    let rig = Rig::new("");
+    let nodes = rig.nodes();
+    let [writer, binder] = pair(&nodes, RC, &PathOptions::default());
+    let region = nodes[1].domain.region(8, BINDABLE).unwrap();
+    let window = nodes[1].domain.window(WindowKind::Type2).unwrap();
+    for (remotely, access) in [(false, Access::empty()), (true, Access::ZERO_BASED)] {
+        let (bind, remote) = window.bind(region.slice(4..), Access::REMOTE_WRITE | access).unwrap();
+        let _ = (binder.run(bind), writer.run(Request::write(&[u8::from(remotely); 4], remote)));
+        assert_eq!(write_problem(&nodes, remote), KeyProblem::OtherQueuePair);
+        assert_eq!(region.area().part(4..).to_vec(), [u8::from(remotely); 4]);
+        if remotely {
+            binder.post_receive(()).unwrap();
+            let _ = writer.run(Request::send_and_invalidate((), remote.key));
+            assert_eq!(binder.node.succeeded().invalidated, Some(remote.key));
+        } else {
+            let _ = binder.run(Request::invalidate(remote.key));
+        }
+        assert_eq!(write_problem(&nodes, remote), KeyProblem::Invalid);
+    }
+}
+
+#[test]
+fn a_failed_bind_leaves_the_window_as_it_was() {
+    let rig = Rig::new("");
+    let nodes = rig.nodes();
+    let [[_, failing], [writer, binder]] = [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
+    let window = nodes[1].domain.window(WindowKind::Type1).unwrap();
+    let (bind, _) = window.bind(nodes[1].region(4).slice(..), Access::REMOTE_WRITE).unwrap();
+    let cause = failing.fails(bind, Status::WindowBind);
+    assert!(matches!(cause, Cause::Key { problem: KeyProblem::Denied { .. }, .. }), "{cause}");
+
+    let region = nodes[1].domain.region(4, BINDABLE).unwrap();
+    let (bind, remote) = window.bind(region.slice(..), Access::REMOTE_WRITE).unwrap();
+    let _ = (binder.run(bind), writer.run(Request::write(b"next", remote)));
+    assert_eq!(region.area().to_vec(), b"next");
+}
+
+/// Sends `piece` through the raw layer, and returns the completion's status and cause.
+pub fn send_piece(end: &End, piece: Piece) -> (Status, Option<Cause>) {
+    let header = SendHeader::new(0, SendOpcode::Send, SendFlags::SIGNALLED);
+    // SAFETY: a send only reads.
+    unsafe { end.raw().sends().unwrap().push(header, &[piece]) }.unwrap();
+    wait_for("the completion", || {
+        let mut outcome = None;
+        end.node.completions.raw().poll(1, |completion, cause| outcome = Some((completion.status(), cause)));
+        outcome
+    })
+}
+
+#[test]
+fn a_bad_local_key_fails_small_and_large_sends_alike() {
+    let rig = Rig::new("");
+    let nodes = rig.nodes();
+    let piece = |region: &Region, length| {
+        Piece { address: region.attributes().iova, length, key: region.attributes().local_key }
+    };
+    let own = nodes[0].region(1000);
+    let foreign = nodes[0].context.protection_domain().unwrap().region(1000, Access::empty()).unwrap();
+    for length in [8, 1000] {
+        let beyond = Piece { address: own.attributes().iova + 1001 - u64::from(length), ..piece(&own, length) };
+        for (piece, problem) in [
+            (piece(&nodes[0].region(1000), length), "names no region"),
+            (piece(&foreign, length), "another protection domain"),
+            (beyond, "covers 1000 bytes"),
+        ] {
+            let [sender, receiver] = pair(&nodes, RC, &PathOptions::default());
+            receiver.expect_message(1000);
+            let (status, cause) = send_piece(&sender, piece);
+            assert_eq!(status, Status::LocalProtection);
+            assert!(cause.unwrap().to_string().contains(problem), "{cause:?}");
+            assert!(receiver.node.completions.poll().is_none());
+        }
+    }
+}
+
+#[test]
+fn a_receive_into_read_only_memory_fails_both_ends() {
+    let rig = Rig::new("");
+    let [sender, receiver] = rig.pair(RC);
+    let region = receiver.node.domain.region(8, Access::empty()).unwrap();
+    receiver.post_receive(region.slice(..)).unwrap();
+    sender.fails(Request::send(b"no"), Status::RemoteOperation);
+    let _ = receiver.node.failed(Status::LocalProtection);
+    assert_eq!(region.area().to_vec(), [0; 8]);
+}
+
+#[test]
+fn a_queue_pair_s_own_rights_count_as_well_as_the_key_s() {
+    let rig = Rig::new("");
+    let options = PathOptions { access: Access::REMOTE_READ, ..PathOptions::default() };
+    let [writer, target] = pair(&rig.nodes(), RC, &options);
+    let region = target.node.region(2);
+    writer.post(Request::write(b"no", region.remote())).unwrap();
+    let cause = writer.node.next().failure.unwrap().cause;
+    assert_eq!(cause, Some(Cause::Disabled { needed: Access::REMOTE_WRITE, granted: Access::REMOTE_READ }));
+    assert_eq!(region.area().to_vec(), [0; 2]);
+}

@@ -1,0 +1,18 @@
+//! The HCA server's verbs, through the SDK.
+
+mod adapters;
+mod asynchronous;
+mod bad_input;
+mod completions;
+mod connected;
+mod crashes;
+mod datagrams;
+mod keys;
+mod limits;
+mod memory;
+mod ownership;
+mod pages;
+pub mod rig;
+mod scenarios;
+mod sharing;
+mod states;
