@@ -5,7 +5,7 @@ use crate::floors;
 use crate::plot::Plot;
 use crate::row::{Row, size_name};
 use crate::tools::perftest::Perftest;
-use crate::tools::{qperf, ucx};
+use crate::tools::{qperf, sdk, ucx};
 
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
@@ -34,6 +34,7 @@ pub fn plot() -> Plot {
     let sizes = [256, 2 * KIB, 16 * KIB, 128 * KIB, MIB, 8 * MIB];
     Plot::new("bandwidth", "Bandwidth by message size", &sizes)
         .curve("ib_write_bw", |size| Perftest::new("ib_write_bw", size).bandwidth())
+        .curve("SDK write", sdk::write_bandwidth)
         .curve("TCP loopback", qperf::bandwidth)
         .curve("UCX shared memory", ucx::bandwidth)
         .curve("bare two-copy loop", floors::two_copies)

@@ -61,7 +61,7 @@ fn cpu_seconds(pid: u64) -> Result<f64> {
 }
 
 /// A process's memory, with each shared page divided among its users.
-pub fn proportional_bytes(pid: u64) -> Result<f64> {
+fn proportional_bytes(pid: u64) -> Result<f64> {
     let summary = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
     Ok(first_number(summary.split_once("Pss:").context("no PSS")?.1)? * 1024.0)
 }

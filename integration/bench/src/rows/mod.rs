@@ -6,6 +6,8 @@ mod footprint;
 mod ipc;
 mod latency;
 mod machine;
+mod scale;
+mod sdk;
 
 use crate::plot::Plot;
 use crate::row::Row;
@@ -15,7 +17,7 @@ const MIB: usize = 1 << 20;
 
 pub fn all() -> Vec<Row> {
     let topics =
-        [latency::rows, bandwidth::rows, crowding::rows, footprint::rows, ipc::rows, machine::rows];
+        [latency::rows, bandwidth::rows, sdk::rows, crowding::rows, scale::rows, footprint::rows, ipc::rows, machine::rows];
     topics.into_iter().flat_map(|rows| rows()).collect()
 }
 

@@ -1,9 +1,10 @@
-//! Other people's benchmarks: running them and reading what they print.
+//! The programs that are measured: running them and reading what they print.
 //!
-//! Their servers listen on every interface, so all of them run in a network namespace.
+//! The stock ones listen on every interface, so they run in a network namespace.
 
 pub mod perftest;
 pub mod qperf;
+pub mod sdk;
 pub mod ucx;
 
 /// The lines of `output` that hold only numbers, and at least `columns` of them.

@@ -9,6 +9,13 @@ use crate::row::{Experiment, Figure, Unit, size_name};
 const FIRST_PORT: usize = 18515;
 const LATENCY_ITERATIONS: usize = 20_000;
 
+/// Starts a stream that lasts until the fabric ends, and waits until it is under way.
+const BULK_STREAM: &str = "
+    bulk='ib_write_bw -F -s 1048576 -t 8 -D 600 -p 18514'
+    $bulk >/dev/null 2>&1 & softib wait 18514
+    softib exec host2 -- $bulk host1 >/dev/null 2>&1 &
+    sleep 1";
+
 // Columns of perftest's tables.
 const TYPICAL_MICROSECONDS: usize = 4;
 const P99_MICROSECONDS: usize = 7;
@@ -23,12 +30,13 @@ pub struct Perftest {
     options: &'static str,
     pairs: usize,
     one_cpu: bool,
+    beside_bulk: bool,
     switches: usize,
 }
 
 impl Perftest {
     pub fn new(program: &'static str, size: usize) -> Self {
-        Self { program, size, options: "", pairs: 1, one_cpu: false, switches: 1 }
+        Self { program, size, options: "", pairs: 1, one_cpu: false, beside_bulk: false, switches: 1 }
     }
 
     pub fn options(self, options: &'static str) -> Self {
@@ -43,6 +51,11 @@ impl Perftest {
     /// Pins both ends to the same CPU.
     pub fn on_one_cpu(self) -> Self {
         Self { one_cpu: true, ..self }
+    }
+
+    /// Has another pair of programs write 1 MiB messages all the while.
+    pub fn beside_bulk(self) -> Self {
+        Self { beside_bulk: true, ..self }
     }
 
     /// Puts a chain of switches between the hosts.
@@ -119,6 +132,7 @@ impl Perftest {
         let mut parts = vec![command.trim().to_owned(), size_name(self.size)];
         parts.extend((self.pairs > 1).then(|| format!("{} pairs", self.pairs)));
         parts.extend(self.one_cpu.then(|| "one CPU".to_owned()));
+        parts.extend(self.beside_bulk.then(|| "beside a bulk stream".to_owned()));
         parts.extend((self.switches > 1).then(|| format!("{} switches", self.switches)));
         parts.join(", ")
     }
@@ -131,13 +145,17 @@ impl Perftest {
         let sized = if program.contains("atomic") { String::new() } else { format!("-s {size}") };
         let command = format!("{pinned} {program} -F {sized} {length} {options}");
         let (first, last) = (FIRST_PORT, FIRST_PORT + self.pairs - 1);
+        let bulk = if self.beside_bulk { BULK_STREAM } else { "" };
         let topology = tempfile::NamedTempFile::new()?;
         std::fs::write(&topology, chain(self.switches))?;
         let script = format!(
-            "ports=$(seq {first} {last})
+            "{bulk}
+             ports=$(seq {first} {last})
              for port in $ports; do {command} -p $port >/dev/null & softib wait $port; done
-             for port in $ports; do softib exec host2 -- {command} -p $port host1 | cat & done
-             wait"
+             for port in $ports; do softib exec host2 -- {command} -p $port host1 | cat &
+                 clients=\"$clients $!\"
+             done
+             wait $clients"
         );
         let output =
             bench.run_script(&["--topology", &topology.path().to_string_lossy()], &script)?;

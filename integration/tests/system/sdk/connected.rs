@@ -115,7 +115,7 @@ fn atomics_from_several_connections_add_up() {
 fn pieces_are_gathered_and_scattered_in_order() {
     let rig = Rig::new("");
     let [sender, receiver] = rig.pair(RC);
-    for (gather, scatter) in [([3, 0, 20], [1, 30, 2]), ([5000, 1, 4000], [4097, 0, 6000])] {
+    for (gather, scatter) in [([3usize, 0, 20], [1, 30, 2]), ([5000, 1, 4000], [4097, 0, 6000])] {
         let message = pattern(gather.iter().sum(), 3);
         let mut rest = &message[..];
         let pieces = gather.map(|length| sender.node.filled(rest.split_off(..length).unwrap()));
@@ -152,7 +152,7 @@ fn a_stream_keeps_its_order_and_completes_only_what_is_signalled() {
             if index == 49 { request.id(round.into()) } else { request.unsignalled() }
         };
         assert_eq!(sender.post_all((0..50).map(request)).unwrap(), 50);
-        assert_eq!(sender.node.succeeded().id, round.into());
+        assert_eq!(sender.node.succeeded().id, u64::from(round));
         for index in 0..50 {
             let received = receiver.node.succeeded();
             assert_eq!((received.immediate, received.length), (Some(round * 50 + index), index * 4));

@@ -105,9 +105,10 @@ fn a_bad_local_key_fails_small_and_large_sends_alike() {
     let own = nodes[0].region(1000);
     let foreign = nodes[0].context.protection_domain().unwrap().region(1000, Access::empty()).unwrap();
     for length in [8, 1000] {
+        let deregistered = piece(&nodes[0].region(1000), length);
         let beyond = Piece { address: own.attributes().iova + 1001 - u64::from(length), ..piece(&own, length) };
         for (piece, problem) in [
-            (piece(&nodes[0].region(1000), length), "names no region"),
+            (deregistered, "names no region"),
             (piece(&foreign, length), "another protection domain"),
             (beyond, "covers 1000 bytes"),
         ] {

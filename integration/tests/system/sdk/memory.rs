@@ -50,8 +50,12 @@ fn reregistering_changes_the_memory_the_rights_and_the_domain() {
     let elsewhere = responder.node.context.protection_domain().unwrap();
     let mut region = elsewhere.region(16, Access::empty()).unwrap();
     let larger = responder.node.context.allocate(6000).unwrap();
-    region.reregister(Some(&responder.node.domain), Some((&larger, None)), Some(ALL_RIGHTS)).unwrap();
+    region.reregister(Some(&responder.node.domain), Some(NewMemory::Area(&larger, None)), Some(ALL_RIGHTS)).unwrap();
     assert_eq!(round_trip(&requester, region.remote()), larger.to_vec());
+
+    let areas = areas(&responder.node);
+    region.reregister(None, Some(NewMemory::List(&areas, 0x2000)), None).unwrap();
+    assert_eq!(round_trip(&requester, region.remote()), joined(&areas));
 
     let (before, slice) = (region.query().unwrap(), region.slice(..));
     refused(region.reregister(None, None, Some(Access::empty())), "in-use");
@@ -66,7 +70,7 @@ fn reregistering_changes_the_memory_the_rights_and_the_domain() {
 fn a_shared_region_has_its_own_keys_over_the_same_memory() {
     let rig = Rig::new("");
     let [requester, responder] = rig.pair(RC);
-    let first = responder.node.context.protection_domain().unwrap().region(3000, Access::LOCAL_WRITE).unwrap();
+    let first = responder.node.context.protection_domain().unwrap().region(5000, Access::LOCAL_WRITE).unwrap();
     let shared = responder.node.domain.share(&first, Some(0x1000), ALL_RIGHTS).unwrap();
     assert_ne!(shared.remote().key, first.remote().key);
     assert_eq!(round_trip(&requester, shared.remote()), first.area().to_vec());

@@ -219,7 +219,7 @@ fn after_a_fork_the_parent_keeps_its_transfers_and_the_child_its_memory() {
 fn a_multicast_member_goes_on_receiving_after_another_has_left() {
     let (rig, subnet) = Rig::unmanaged();
     let (group, lid) = (Gid::new(0xff12_401b_ffff_0000, Guid(1)), Lid::FIRST_MULTICAST);
-    subnet.nodes().find(|node| node.is_switch()).unwrap().set_multicast_ports(lid, (1..=2).collect());
+    subnet.nodes().find(|node| node.is_switch()).unwrap().set_multicast_ports(lid, softib_subnet::PortMask([0b110, 0, 0, 0]));
     let [sender, stayer] = rig.pair(UD);
     let leaver = rig.node("host2").end(UD);
     leaver.activate(QKEY).unwrap();

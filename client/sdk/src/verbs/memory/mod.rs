@@ -19,7 +19,7 @@ mod window;
 pub use area::Area;
 pub use buffer::Buffer;
 pub use pool::RegionPool;
-pub use region::Region;
+pub use region::{NewMemory, Region};
 pub(super) use rekeying::Rekeying;
 pub use reserved_key::ReservedKey;
 pub use slice::{RemoteSlice, Slice};

@@ -13,7 +13,7 @@ use softib_hca_protocol::{
 use super::backing::{AreaList, Backing};
 use super::{Area, RegionPool, RemoteSlice, Slice, within};
 use crate::verbs::object::resource;
-use crate::{ProtectionDomain, Resource, Result};
+use crate::{Context, ProtectionDomain, Resource, Result};
 
 /// Registered memory. It stays registered while a clone, a [`Slice`] or a window refers to it.
 #[derive(Clone, Debug)]
@@ -29,24 +29,46 @@ struct Shared {
 
 resource!(Region, |this| this.0.domain.context(), this.0.attributes.handle);
 
+/// What a region can be registered over again, each with its iova.
+#[derive(Clone, Copy, Debug)]
+pub enum NewMemory<'a> {
+    Area(&'a Area, Option<u64>),
+    List(&'a [Area], u64),
+}
+
+impl NewMemory<'_> {
+    fn prepare(self, context: &Context) -> Result<(Memory, Backing, Option<u64>)> {
+        Ok(match self {
+            Self::Area(area, iova) => (area.as_memory(), Backing::Area(area.clone()), iova),
+            Self::List(areas, iova) => {
+                let list = AreaList::new(context, areas)?;
+                (Memory::Buffers(list.buffers()), Backing::List(list), Some(iova))
+            }
+        })
+    }
+}
+
 impl ProtectionDomain {
     /// Allocates zeroed memory and registers it.
     pub fn region(&self, bytes: usize, access: Access) -> Result<Region> {
         self.register(&self.context().allocate(bytes)?, None, access)
     }
 
-    /// Registers an area. Requests call its first byte `iova`, or without one by its address.
+    /// Registers an area. Requests call its first byte `iova`, which must have the same place in
+    /// its page, or without one by its address.
     pub fn register(&self, area: &Area, iova: Option<u64>, access: Access) -> Result<Region> {
-        // SAFETY: the backing keeps the area, and no reference ever covers an area's bytes.
-        unsafe { self.register_backed(area.as_memory(), Backing::Area(area.clone()), iova, access) }
+        self.register_own(NewMemory::Area(area, iova), access)
     }
 
     /// Registers areas as one range that starts at `iova`: a buffer-list, or "physical", region.
     pub fn register_list(&self, areas: &[Area], iova: u64, access: Access) -> Result<Region> {
-        let list = AreaList::new(self.context(), areas)?;
-        let memory = Memory::Buffers(list.buffers());
-        // SAFETY: as in `register`.
-        unsafe { self.register_backed(memory, Backing::List(list), Some(iova), access) }
+        self.register_own(NewMemory::List(areas, iova), access)
+    }
+
+    fn register_own(&self, memory: NewMemory<'_>, access: Access) -> Result<Region> {
+        let (memory, backing, iova) = memory.prepare(self.context())?;
+        // SAFETY: the backing keeps the areas, and no reference ever covers an area's bytes.
+        unsafe { self.register_backed(memory, backing, iova, access) }
     }
 
     /// Registers a region's memory again, under new keys: a shared region.
@@ -121,24 +143,25 @@ impl Region {
     pub fn reregister(
         &mut self,
         domain: Option<&ProtectionDomain>,
-        memory: Option<(&Area, Option<u64>)>,
+        memory: Option<NewMemory<'_>>,
         access: Option<Access>,
     ) -> Result<()> {
         domain.map(|domain| self.context().check_holds(domain)).transpose()?;
+        let new = memory.map(|memory| memory.prepare(self.context())).transpose()?;
         let users = Arc::strong_count(&self.0) as u32 - 1;
         let shared =
             Arc::get_mut(&mut self.0).ok_or(Refusal::InUse { kind: ObjectKind::Region, users })?;
         let request = ReregisterRegion {
             region: shared.attributes.handle,
             domain: domain.map(ProtectionDomain::handle),
-            memory: memory.map(|(area, _)| area.as_memory()),
-            iova: memory.and_then(|(_, iova)| iova),
+            memory: new.as_ref().map(|(memory, ..)| *memory),
+            iova: new.as_ref().and_then(|(.., iova)| *iova),
             access,
         };
-        // SAFETY: as in `ProtectionDomain::register`.
+        // SAFETY: as in `ProtectionDomain::register_own`.
         shared.attributes = unsafe { shared.domain.context().raw().reregister(request) }?;
-        if let Some((area, _)) = memory {
-            shared.backing = Backing::Area(area.clone());
+        if let Some((_, backing, _)) = new {
+            shared.backing = backing;
         }
         if let Some(domain) = domain {
             shared.domain = domain.clone();

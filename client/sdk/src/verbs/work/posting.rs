@@ -74,8 +74,8 @@ fn push_send(
         header.remote_key = change.old_key();
     }
     match &request.data {
-        // SAFETY: the ledger keeps the parts and the companion until the request has completed.
         Data::Parts(parts) => {
+            // SAFETY: the ledger keeps the parts and the companion until the request has completed.
             parts.with_pieces(context, |pieces| unsafe { batch.push(header, pieces) })?
         }
         // SAFETY: only sends and writes are made with inline data.

@@ -1,7 +1,7 @@
 //! Modifying, querying and listing queue pairs and end-to-end contexts.
 
 use softib_hca_protocol::{
-    AttributeMask, Capacity, ListQueuePairs, ModifyEndToEndContext, ModifyQueuePair, ObjectKind,
+    AttributeMask, EventKind, MigrationState, Capacity, ListQueuePairs, ModifyEndToEndContext, ModifyQueuePair, ObjectKind,
     Page, QueryEndToEndContext, QueryQueuePair, QueuePairAttributes, QueuePairState,
     QueuePairStatus, QueuePairSummary, Refusal,
 };
@@ -92,6 +92,10 @@ impl Turn<'_> {
         }
         if mask.contains(AttributeMask::SQ_PSN) {
             self.state.start_sending(step, key, Psn(given.send_psn.0 & Psn::MASK));
+        }
+        let migration = (old.migration(), row.migration());
+        if mask.contains(AttributeMask::PATH_MIG_STATE) && migration == (MigrationState::Armed, MigrationState::Migrated) {
+            self.tell_holders(self.ledger.queue_pairs.get(key.index()).record, EventKind::PathMigrated, |_| true);
         }
         self.changes.push(Change::QueuePair(key.index()));
         Ok(())
