@@ -6,6 +6,7 @@ mod footprint;
 mod ipc;
 mod latency;
 mod machine;
+mod resilience;
 mod scale;
 mod sdk;
 
@@ -17,7 +18,7 @@ const MIB: usize = 1 << 20;
 
 pub fn all() -> Vec<Row> {
     let topics =
-        [latency::rows, bandwidth::rows, sdk::rows, crowding::rows, scale::rows, footprint::rows, ipc::rows, machine::rows];
+        [latency::rows, bandwidth::rows, sdk::rows, crowding::rows, scale::rows, resilience::rows, footprint::rows, ipc::rows, machine::rows];
     topics.into_iter().flat_map(|rows| rows()).collect()
 }
 

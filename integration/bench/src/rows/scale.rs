@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use softib_sdk::{Access, Resource};
 
 use super::KIB;
@@ -53,9 +53,8 @@ fn cost_of_each<T>(stage: &Stage, count: usize, make: impl FnOnce() -> Result<T>
 
 /// The HCA server's resident memory, without its clients' segments, which hold the rings.
 fn server_bytes(stage: &Stage) -> Result<f64> {
-    let services = stage.fabric.location().status()?.services;
-    let pid = services.iter().find(|service| service.name == "hca").and_then(|service| service.pid);
-    let mappings = std::fs::read_to_string(format!("/proc/{}/smaps", pid.context("no HCA server")?))?;
+    
+    let mappings = std::fs::read_to_string(format!("/proc/{}/smaps", stage.server()?))?;
     let (mut kibibytes, mut is_segment) = (0.0, false);
     for line in mappings.lines() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {

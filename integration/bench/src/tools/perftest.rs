@@ -30,13 +30,14 @@ pub struct Perftest {
     options: &'static str,
     pairs: usize,
     one_cpu: bool,
+    strict: bool,
     beside_bulk: bool,
     switches: usize,
 }
 
 impl Perftest {
     pub fn new(program: &'static str, size: usize) -> Self {
-        Self { program, size, options: "", pairs: 1, one_cpu: false, beside_bulk: false, switches: 1 }
+        Self { program, size, options: "", pairs: 1, one_cpu: false, strict: false, beside_bulk: false, switches: 1 }
     }
 
     pub fn options(self, options: &'static str) -> Self {
@@ -56,6 +57,10 @@ impl Perftest {
     /// Has another pair of programs write 1 MiB messages all the while.
     pub fn beside_bulk(self) -> Self {
         Self { beside_bulk: true, ..self }
+    }
+
+    pub fn strict(self) -> Self {
+        Self { strict: true, ..self }
     }
 
     /// Puts a chain of switches between the hosts.
@@ -133,6 +138,7 @@ impl Perftest {
         parts.extend((self.pairs > 1).then(|| format!("{} pairs", self.pairs)));
         parts.extend(self.one_cpu.then(|| "one CPU".to_owned()));
         parts.extend(self.beside_bulk.then(|| "beside a bulk stream".to_owned()));
+        parts.extend(self.strict.then(|| "strict".to_owned()));
         parts.extend((self.switches > 1).then(|| format!("{} switches", self.switches)));
         parts.join(", ")
     }
@@ -157,8 +163,10 @@ impl Perftest {
              done
              wait $clients"
         );
-        let output =
-            bench.run_script(&["--topology", &topology.path().to_string_lossy()], &script)?;
+        let topology = topology.path().to_string_lossy();
+        let mut fabric_options = vec!["--topology", &topology];
+        fabric_options.extend(self.strict.then_some("--strict"));
+        let output = bench.run_script(&fabric_options, &script)?;
         let lines: Vec<_> = numeric_lines(&output, columns).collect();
         ensure!(lines.len() == self.pairs, "{program} printed {} results:\n{output}", lines.len());
         Ok(lines)

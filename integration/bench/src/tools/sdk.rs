@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
 use softib_sdk::{
     Access, Completion, CompletionQueue, Fabric, PrivateFabric, ProtectionDomain, QueuePair,
     QueuePairKind, Region, Request,
@@ -19,7 +20,7 @@ const LIST: usize = 32;
 
 /// An open adapter on each of the default fabric's hosts.
 pub struct Stage {
-    pub fabric: Fabric,
+    fabric: Fabric,
     pub sides: [Side; 2],
 }
 
@@ -50,6 +51,13 @@ impl Stage {
         let fabric = PrivateFabric::new().program(bench.softib()).start()?;
         let sides = [Side::open(&fabric, "host1")?, Side::open(&fabric, "host2")?];
         Ok(Self { fabric, sides })
+    }
+
+    /// The HCA server's process.
+    pub fn server(&self) -> Result<Pid> {
+        let services = self.fabric.location().status()?.services;
+        let server = services.iter().find(|service| service.name == "hca");
+        server.and_then(|server| Pid::from_raw(server.pid?.cast_signed())).context("there is no HCA server")
     }
 
     /// Makes `count` RC connections, whose queues hold `depth` requests.

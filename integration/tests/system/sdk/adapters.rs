@@ -74,7 +74,7 @@ fn next_change(subscription: &mut Subscription<String>) -> String {
 
 #[test]
 fn an_added_adapter_is_announced_carries_data_and_leaves_when_unused() {
-    let rig = Rig::new("");
+    let (rig, subnet) = Rig::unmanaged();
     let host = rig.host("host1");
     let mut subscription = host.subscribe(|adapter| adapter.name.clone()).unwrap();
     assert_eq!(subscription.adapters().count(), 1);
@@ -82,8 +82,8 @@ fn an_added_adapter_is_announced_carries_data_and_leaves_when_unused() {
     assert_eq!(next_change(&mut subscription), "+extra");
     refused(host.add_adapter(Some("extra"), 1), "cannot-add-adapter");
     {
+        subnet.configure_without_manager();
         let node = Node::new(host.open_adapter("extra").unwrap());
-        node.wait_for_active_port(1);
         let [one, other] = pair(&[node, rig.node("host2")], RC, &PathOptions::default());
         one.reaches(&other);
         refused(host.remove_adapter("extra", false), "adapter-in-use");

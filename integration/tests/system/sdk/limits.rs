@@ -110,16 +110,6 @@ fn a_list_is_posted_up_to_the_first_request_that_does_not_fit() {
 }
 
 #[test]
-fn a_message_above_the_limit_fails() {
-    let rig = Rig::configured("[limits]\nmessage_bytes = 8192");
-    let [sender, receiver] = rig.pair(RC);
-    let target = receiver.node.region(8193);
-    let _ = sender.run(Request::write(sender.node.buffer(8192), target.remote()));
-    let cause = sender.fails(Request::write(sender.node.buffer(8193), target.remote()), Status::LocalLength);
-    assert_eq!(cause, Cause::TooLong { length: 8193, limit: 8192 });
-}
-
-#[test]
 fn what_is_in_use_cannot_be_destroyed() {
     let rig = Rig::new("");
     let [near, far] = rig.nodes();

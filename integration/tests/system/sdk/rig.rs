@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::ops::Deref;
 
 use softib_integration::{DEADLINE, Words, wait_for};
-use softib_sdk::protocol::PortState;
 use softib_sdk::*;
 use softib_subnet::Subnet;
 
@@ -160,11 +159,6 @@ impl Node {
                 return event;
             }
         }
-    }
-
-    pub fn wait_for_active_port(&self, port: u8) {
-        let is_active = || self.context.query_port(port).unwrap().state == PortState::Active;
-        wait_for("an active port", || is_active().then_some(()));
     }
 }
 
