@@ -24,7 +24,9 @@ pub use channel::CompletionChannel;
 pub use completion_queue::{CompletionQueue, CompletionQueueBuilder, SchedulingGroup};
 pub use context::Context;
 pub use domain::{DatagramDomain, ProtectionDomain, XrcDomain};
-pub use memory::{Area, Buffer, NewMemory, Region, RegionPool, RemoteSlice, ReservedKey, Slice, Window};
+pub use memory::{
+    Area, Buffer, NewMemory, Region, RegionPool, RemoteSlice, ReservedKey, Slice, Window,
+};
 pub use object::Resource;
 pub use queue_pair::{
     Changes, EndToEndContext, Membership, PathOptions, QueuePair, QueuePairBuilder, ReservedNumber,

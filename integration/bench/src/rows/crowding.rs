@@ -20,7 +20,9 @@ pub fn rows() -> Vec<Row> {
         shared("one-cpu/ib_write_bw", bulk.clone().on_one_cpu()),
         slower("8-pairs/ib_send_lat", latency.clone().pairs(8), &latency),
         shared("8-pairs/ib_write_bw", bulk.clone().pairs(8)).at_least(0.7),
-        Row::new("crowding/beside-bulk", latency.clone().beside_bulk().p99()).beside(latency.median()).at_most(10.0),
+        Row::new("crowding/beside-bulk", latency.clone().beside_bulk().p99())
+            .beside(latency.median())
+            .at_most(10.0),
         Row::new("crowding/8-pairs/fairness", bulk.clone().pairs(8).fairness()),
     ]
 }

@@ -17,8 +17,17 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 pub fn all() -> Vec<Row> {
-    let topics =
-        [latency::rows, bandwidth::rows, sdk::rows, crowding::rows, scale::rows, resilience::rows, footprint::rows, ipc::rows, machine::rows];
+    let topics = [
+        latency::rows,
+        bandwidth::rows,
+        sdk::rows,
+        crowding::rows,
+        scale::rows,
+        resilience::rows,
+        footprint::rows,
+        ipc::rows,
+        machine::rows,
+    ];
     topics.into_iter().flat_map(|rows| rows()).collect()
 }
 

@@ -17,13 +17,18 @@ const QUEUE_PAIRS: usize = 1000;
 const KILLS: usize = 21;
 
 pub fn rows() -> Vec<Row> {
-    let pause = Figure::new(format!("pause at a kill, {QUEUE_PAIRS} queue pairs"), Unit::Seconds, pause);
+    let pause =
+        Figure::new(format!("pause at a kill, {QUEUE_PAIRS} queue pairs"), Unit::Seconds, pause);
     let start = Figure::new("restart of an empty HCA server", Unit::Seconds, restart);
     let (latency, bulk) = (Perftest::new("ib_send_lat", 2), Perftest::new("ib_write_bw", 64 * KIB));
     vec![
         Row::new("recovery/pause", pause).beside(start).at_most(2.0),
-        Row::new("strict/latency", latency.clone().strict().median()).beside(latency.median()).at_most(3.0),
-        Row::new("strict/bandwidth", bulk.clone().strict().bandwidth()).beside(bulk.bandwidth()).at_least(0.333),
+        Row::new("strict/latency", latency.clone().strict().median())
+            .beside(latency.median())
+            .at_most(3.0),
+        Row::new("strict/bandwidth", bulk.clone().strict().bandwidth())
+            .beside(bulk.bandwidth())
+            .at_least(0.333),
     ]
 }
 

@@ -18,11 +18,14 @@ pub fn rows() -> Vec<Row> {
     let regions = Experiment::new(format!("{REGIONS} regions"), regions);
     vec![
         Row::new("scale/queue-pairs/time", queue_pairs.figure("time", Unit::Seconds)),
-        Row::new("scale/queue-pairs/memory", queue_pairs.figure("memory", Unit::Bytes)).at_most(2048.0),
+        Row::new("scale/queue-pairs/memory", queue_pairs.figure("memory", Unit::Bytes))
+            .at_most(2048.0),
         Row::new("scale/regions/time", regions.figure("time", Unit::Seconds)),
         Row::new("scale/regions/memory", regions.figure("memory", Unit::Bytes)),
         Row::new("scale/10000-idle", sdk::ping_pong(10_000)).beside(sdk::ping_pong(0)).at_most(1.1),
-        Row::new("scale/1000-active", sdk::write_rate(1000, 4 * KIB)).beside(sdk::write_rate(1, 4 * KIB)).at_least(0.7),
+        Row::new("scale/1000-active", sdk::write_rate(1000, 4 * KIB))
+            .beside(sdk::write_rate(1, 4 * KIB))
+            .at_least(0.7),
     ]
 }
 
@@ -44,7 +47,11 @@ fn regions(bench: &Bench) -> Result<Values> {
 }
 
 /// Calls `make`, and divides its time and the server's growth by `count`.
-fn cost_of_each<T>(stage: &Stage, count: usize, make: impl FnOnce() -> Result<T>) -> Result<(T, Values)> {
+fn cost_of_each<T>(
+    stage: &Stage,
+    count: usize,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<(T, Values)> {
     let (before, start) = (server_bytes(stage)?, Instant::now());
     let made = make()?;
     let (time, memory) = (start.elapsed().as_secs_f64(), server_bytes(stage)? - before);
@@ -53,7 +60,6 @@ fn cost_of_each<T>(stage: &Stage, count: usize, make: impl FnOnce() -> Result<T>
 
 /// The HCA server's resident memory, without its clients' segments, which hold the rings.
 fn server_bytes(stage: &Stage) -> Result<f64> {
-    
     let mappings = std::fs::read_to_string(format!("/proc/{}/smaps", stage.server()?))?;
     let (mut kibibytes, mut is_segment) = (0.0, false);
     for line in mappings.lines() {

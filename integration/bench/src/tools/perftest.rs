@@ -37,7 +37,16 @@ pub struct Perftest {
 
 impl Perftest {
     pub fn new(program: &'static str, size: usize) -> Self {
-        Self { program, size, options: "", pairs: 1, one_cpu: false, strict: false, beside_bulk: false, switches: 1 }
+        Self {
+            program,
+            size,
+            options: "",
+            pairs: 1,
+            one_cpu: false,
+            strict: false,
+            beside_bulk: false,
+            switches: 1,
+        }
     }
 
     pub fn options(self, options: &'static str) -> Self {

@@ -32,7 +32,10 @@ pub struct Side {
 impl Side {
     fn open(fabric: &Fabric, host: &str) -> Result<Self> {
         let context = fabric.host(host)?.open()?;
-        Ok(Self { domain: context.protection_domain()?, completions: context.completion_queue(4096)? })
+        Ok(Self {
+            domain: context.protection_domain()?,
+            completions: context.completion_queue(4096)?,
+        })
     }
 
     fn region(&self, bytes: usize, filling: u8) -> Result<Region> {
@@ -57,7 +60,9 @@ impl Stage {
     pub fn server(&self) -> Result<Pid> {
         let services = self.fabric.location().status()?.services;
         let server = services.iter().find(|service| service.name == "hca");
-        server.and_then(|server| Pid::from_raw(server.pid?.cast_signed())).context("there is no HCA server")
+        server
+            .and_then(|server| Pid::from_raw(server.pid?.cast_signed()))
+            .context("there is no HCA server")
     }
 
     /// Makes `count` RC connections, whose queues hold `depth` requests.
@@ -76,7 +81,8 @@ impl Stage {
 
     /// The median time, one way, of 8-byte messages that go to and fro.
     pub fn ping_pong(&self, connection: &[QueuePair; 2], round_trips: usize) -> Result<f64> {
-        let mut buffers = [Some(self.sides[0].domain.buffer(8)?), Some(self.sides[1].domain.buffer(8)?)];
+        let mut buffers =
+            [Some(self.sides[0].domain.buffer(8)?), Some(self.sides[1].domain.buffer(8)?)];
         let mut times = Vec::with_capacity(round_trips);
         for round in 0..round_trips {
             let (start, message) = (Instant::now(), round.to_ne_bytes());
@@ -85,7 +91,9 @@ impl Stage {
                 // One in 16 is signalled, which keeps the send queue from filling.
                 let request = Request::send(&message);
                 let signalled = round % 16 == 0;
-                connection[from].post(if signalled { request } else { request.unsignalled() }).map_err(|it| it.error)?;
+                connection[from]
+                    .post(if signalled { request } else { request.unsignalled() })
+                    .map_err(|it| it.error)?;
                 let received = self.sides[to].next()?;
                 ensure!(received.bytes() == message, "the wrong bytes arrived");
                 buffers[to] = received.into_buffer();
@@ -155,7 +163,9 @@ pub fn registration(size: usize) -> Figure {
         let time = |_| {
             let start = Instant::now();
             // SAFETY: no request uses the region, no peer may, and it goes before the memory.
-            let region = unsafe { stage.sides[0].domain.register_foreign(address, length, None, Access::LOCAL_WRITE) };
+            let region = unsafe {
+                stage.sides[0].domain.register_foreign(address, length, None, Access::LOCAL_WRITE)
+            };
             region.map(|_region| start.elapsed().as_secs_f64())
         };
         Ok(quantile(&mut (0..bench.count(500)).map(time).collect::<Result<Vec<_>, _>>()?, 0.5))

@@ -11,7 +11,10 @@ fn a_port_has_an_address_of_its_link_layer() {
     let infiniband = Rig::new("");
     let context = infiniband.host("host2").open().unwrap();
     let port = context.query_port(1).unwrap();
-    assert_eq!((port.state, port.link_layer, port.pkeys[0]), (PortState::Active, LinkLayer::InfiniBand, PKey::DEFAULT));
+    assert_eq!(
+        (port.state, port.link_layer, port.pkeys[0]),
+        (PortState::Active, LinkLayer::InfiniBand, PKey::DEFAULT)
+    );
     assert!(port.lid.is_unicast() && port.gids[0] == Gid::new(Gid::DEFAULT_PREFIX, port.guid));
     [0, 2].into_iter().for_each(|port| drop(refused(context.query_port(port), "no-such-port")));
 
@@ -27,10 +30,18 @@ fn changes_to_an_adapter_and_a_port_are_seen_by_other_contexts() {
     const VENDOR_CLASS_SUPPORTED: u32 = 1 << 20;
     let rig = Rig::new("");
     let [changer, observer] = [(); 2].map(|()| rig.host("host1").open().unwrap());
-    changer.modify(ModifyAdapter { system_image: Some(Guid(77)), description: Some("renamed".into()) }).unwrap();
+    changer
+        .modify(ModifyAdapter { system_image: Some(Guid(77)), description: Some("renamed".into()) })
+        .unwrap();
     let attributes = observer.query().unwrap();
     assert_eq!((attributes.system_image, &*attributes.description), (Guid(77), "renamed"));
-    changer.modify_port(ModifyPort { port: 1, set_capabilities: VENDOR_CLASS_SUPPORTED, ..Default::default() }).unwrap();
+    changer
+        .modify_port(ModifyPort {
+            port: 1,
+            set_capabilities: VENDOR_CLASS_SUPPORTED,
+            ..Default::default()
+        })
+        .unwrap();
     assert_ne!(observer.query_port(1).unwrap().capabilities & VENDOR_CLASS_SUPPORTED, 0);
 }
 
@@ -97,7 +108,8 @@ fn an_added_adapter_is_announced_carries_data_and_leaves_when_unused() {
 #[test]
 fn a_forced_removal_is_fatal_to_its_users_who_can_still_clean_up() {
     let rig = Rig::new("");
-    let [user, peer] = pair(&rig.nodes(), RC, &PathOptions { timeout: 8, ..PathOptions::default() });
+    let [user, peer] =
+        pair(&rig.nodes(), RC, &PathOptions { timeout: 8, ..PathOptions::default() });
     user.expect_message(8);
     rig.host("host1").remove_adapter(&user.node.context.attributes().info.name, true).unwrap();
     user.node.event(EventKind::AdapterFatal);

@@ -16,7 +16,9 @@ pub fn block_on(test: impl Future<Output = ()>) {
 }
 
 pub fn connected(nodes: &[Node; 2], depth: u32) -> [AsyncQueuePair; 2] {
-    let ends = nodes.each_ref().map(|node| node.domain.async_queue_pair(RC, depth, |builder| builder).unwrap());
+    let ends = nodes
+        .each_ref()
+        .map(|node| node.domain.async_queue_pair(RC, depth, |builder| builder).unwrap());
     connect(ends[0].queue_pair(), ends[1].queue_pair(), &PathOptions::default());
     ends
 }
@@ -38,10 +40,15 @@ fn more_tasks_than_the_queue_is_deep_each_get_their_own_completion() {
         let mut tasks = tokio::task::JoinSet::new();
         for (id, buffer) in (0..).zip(nodes[0].buffer(100 * 100).into_chunks(100)) {
             let (reader, from) = (reader.clone(), source.remote().slice(id * 100..));
-            tasks.spawn(async move { (id, reader.run(Request::read(buffer, from).id(id as u64)).await.unwrap()) });
+            tasks.spawn(async move {
+                (id, reader.run(Request::read(buffer, from).id(id as u64)).await.unwrap())
+            });
         }
         for (id, read) in tasks.join_all().await {
-            assert_eq!((read.id, read.bytes()), (id as u64, &pattern(100 * 100, 1)[id * 100..][..100]));
+            assert_eq!(
+                (read.id, read.bytes()),
+                (id as u64, &pattern(100 * 100, 1)[id * 100..][..100])
+            );
         }
     });
 }
@@ -56,8 +63,12 @@ fn a_cancelled_receive_loses_no_message() {
             receiver.queue_pair().post_receive(nodes[1].buffer(1)).unwrap();
             cancel(receiver.receive()).await;
             let message = [index];
-            let (received, sent) = tokio::join!(receiver.receive(), sender.run(Request::send(&message)));
-            assert_eq!((received.unwrap().bytes(), sent.unwrap().status()), (&message[..], Status::Success));
+            let (received, sent) =
+                tokio::join!(receiver.receive(), sender.run(Request::send(&message)));
+            assert_eq!(
+                (received.unwrap().bytes(), sent.unwrap().status()),
+                (&message[..], Status::Success)
+            );
         }
     });
 }
@@ -69,7 +80,8 @@ fn a_failure_comes_as_an_error_with_its_cause_and_as_an_event() {
     block_on(async {
         let [writer, target] = connected(&nodes, 4);
         let (events, region) = (nodes[1].context.event_stream().unwrap(), nodes[1].region(2));
-        let (event, outcome) = tokio::join!(events.next(), writer.run(Request::write(b"long", region.remote())));
+        let (event, outcome) =
+            tokio::join!(events.next(), writer.run(Request::write(b"long", region.remote())));
         assert!(target.queue_pair().is_subject_of(&event.unwrap()));
         let error = outcome.unwrap_err().to_string();
         assert!(error.contains("status 10") && error.contains("covers 2 bytes"), "{error}");

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_integration::{DEADLINE, wait_for, wait_until};
-use softib_sdk::protocol::queues::{Placement, Piece, Side};
+use softib_sdk::protocol::queues::{Piece, Placement, Side};
 use softib_sdk::protocol::{self, CreateWindow, Object, ProtectionDomainHandle, QueryRegion};
 use softib_sdk::*;
 
@@ -22,7 +22,12 @@ fn forged_stale_and_foreign_handles_are_refused() {
     let _successor = owner.node.context.protection_domain().unwrap();
     let (own, stranger) = (owner.node.context.raw(), rig.host("host1").open().unwrap());
 
-    for object in [owner.object(), region.object(), owner.node.completions.object(), owner.node.domain.object()] {
+    for object in [
+        owner.object(),
+        region.object(),
+        owner.node.completions.object(),
+        owner.node.domain.object(),
+    ] {
         refused(stranger.raw().destroy(object), "bad-handle");
         refused(own.destroy(Object { kind: protocol::ObjectKind::Window, ..object }), "bad-handle");
     }
@@ -41,7 +46,10 @@ fn scribble(node: &Node, at: Placement, bytes: &[u8]) {
     assert_eq!(landmark.placement().segment, at.segment);
     let address = landmark.address() - landmark.placement().offset + at.offset;
     // SAFETY: the bytes lie in the mapped segment, in rings that are only ever copied from.
-    unsafe { std::ptr::with_exposed_provenance_mut::<u8>(address as usize).copy_from(bytes.as_ptr(), bytes.len()) };
+    unsafe {
+        std::ptr::with_exposed_provenance_mut::<u8>(address as usize)
+            .copy_from(bytes.as_ptr(), bytes.len())
+    };
 }
 
 /// Posts and forgets a request, which makes an engine look at the rings.
@@ -55,7 +63,11 @@ fn garbage_in_its_rings_fails_only_that_queue_pair() {
     let rig = Rig::new("");
     let [bystander, its_peer] = rig.pair(RC);
     for seed in 0..12 {
-        let [vandal, peer] = pair(&rig.nodes(), RC, &PathOptions { timeout: 6, rnr_retry: 0, ..PathOptions::default() });
+        let [vandal, peer] = pair(
+            &rig.nodes(),
+            RC,
+            &PathOptions { timeout: 6, rnr_retry: 0, ..PathOptions::default() },
+        );
         let rings = vandal.export_data().unwrap().rings;
         vandal.modify(Changes::to(QueuePairState::SendQueueDrained)).unwrap();
         (0..8).for_each(|_| provoke(&vandal));
@@ -78,7 +90,8 @@ fn garbage_in_a_completion_queue_or_the_doorbell_harms_nobody_else() {
     let rig = Rig::new("");
     let [bystander, its_peer] = rig.pair(RC);
     for seed in 0..4 {
-        let [vandal, peer] = pair(&rig.nodes(), RC, &PathOptions { timeout: 6, ..PathOptions::default() });
+        let [vandal, peer] =
+            pair(&rig.nodes(), RC, &PathOptions { timeout: 6, ..PathOptions::default() });
         vandal.post_receives([(); 8]).unwrap();
         let ring = vandal.node.completions.export_data().unwrap().rings[0];
         scribble(&vandal.node, ring, &pattern(4096, seed));
@@ -105,7 +118,11 @@ fn memory_unmapped_while_registered_fails_the_request_that_meets_it() {
     for length in [8, 8192] {
         let [owner, peer] = connect();
         peer.expect_message(8192);
-        let piece = Piece { address: pages.address(), length: length as u32, key: region.attributes().local_key };
+        let piece = Piece {
+            address: pages.address(),
+            length: length as u32,
+            key: region.attributes().local_key,
+        };
         assert_eq!(send_piece(&owner, piece), (Status::LocalProtection, unmapped(Side::Local)));
 
         let [owner, peer] = connect();
@@ -113,7 +130,10 @@ fn memory_unmapped_while_registered_fails_the_request_that_meets_it() {
         peer.post(Request::send(nodes[1].buffer(length))).unwrap();
         let _ = (owner.node.failed(Status::LocalProtection), peer.node.next());
 
-        for request in [Request::write(nodes[1].buffer(length), region.remote()), Request::read(nodes[1].buffer(length), region.remote())] {
+        for request in [
+            Request::write(nodes[1].buffer(length), region.remote()),
+            Request::read(nodes[1].buffer(length), region.remote()),
+        ] {
             let [_owner, peer] = connect();
             assert_eq!(Some(peer.fails(request, Status::RemoteAccess)), unmapped(Side::Remote));
         }
@@ -133,7 +153,8 @@ fn a_client_killed_in_mid_transfer_is_cleared_away() {
     let rig = Rig::configured("[hosts.host2]\nlocked_memory = \"1536 KiB\"");
     let survivor = rig.node("host1").end(RC);
     let target = survivor.node.region(STREAM_BYTES);
-    let orders = (rig.directory(), survivor.endpoint().unwrap().to_bytes(), target.remote().to_bytes());
+    let orders =
+        (rig.directory(), survivor.endpoint().unwrap().to_bytes(), target.remote().to_bytes());
     let mut victim = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", "sdk::bad_input::a_client_killed_in_mid_transfer_is_cleared_away"])
         .env(VICTIM, serde_json::to_string(&orders).unwrap())
@@ -157,7 +178,9 @@ fn a_client_killed_in_mid_transfer_is_cleared_away() {
     assert_eq!(rig.service("hca").restarts, 0);
 }
 
-fn stream_for_ever((fabric, peer, target): (String, [u8; Endpoint::BYTES], [u8; RemoteSlice::BYTES])) -> ! {
+fn stream_for_ever(
+    (fabric, peer, target): (String, [u8; Endpoint::BYTES], [u8; RemoteSlice::BYTES]),
+) -> ! {
     let host = Fabric::at(Location::at(fabric)).unwrap().host("host2").unwrap();
     let end = Node::new(host.open().unwrap()).end(RC);
     // It may start before its peer is ready, and then connects again.
@@ -167,7 +190,8 @@ fn stream_for_ever((fabric, peer, target): (String, [u8; Endpoint::BYTES], [u8; 
     loop {
         if end.state().unwrap() != QueuePairState::ReadyToSend {
             end.modify(Changes::to(QueuePairState::Reset)).unwrap();
-            end.connect_with(&end.endpoint().unwrap(), &Endpoint::from_bytes(peer), &options).unwrap();
+            end.connect_with(&end.endpoint().unwrap(), &Endpoint::from_bytes(peer), &options)
+                .unwrap();
         }
         round += 1;
         buffer[..8].copy_from_slice(&round.to_ne_bytes());

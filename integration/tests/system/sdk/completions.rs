@@ -12,7 +12,8 @@ fn with_channel(rig: &Rig) -> (End, End, CompletionChannel) {
     let [near, far] = rig.nodes();
     let channel = far.context.completion_channel().unwrap();
     let completions = far.context.completion_queue_builder(64).channel(&channel).build().unwrap();
-    let [sender, receiver] = pair(&[near, Node { completions, ..far }], RC, &PathOptions::default());
+    let [sender, receiver] =
+        pair(&[near, Node { completions, ..far }], RC, &PathOptions::default());
     receiver.post_receives([(); 32]).unwrap();
     (sender, receiver, channel)
 }
@@ -62,7 +63,10 @@ fn sleeping_on_the_channel_misses_no_completion() {
     let rig = Rig::new("");
     let (sender, receiver, channel) = with_channel(&rig);
     std::thread::scope(|scope| {
-        scope.spawn(|| (0..MESSAGES).for_each(|index| drop(sender.run(Request::send_with_immediate((), index)))));
+        scope.spawn(|| {
+            (0..MESSAGES)
+                .for_each(|index| drop(sender.run(Request::send_with_immediate((), index))))
+        });
         let (completions, mut next) = (&receiver.node.completions, 0);
         loop {
             completions.arm(false);
@@ -84,7 +88,10 @@ fn moderation_announces_after_its_count_or_its_time() {
     let rig = Rig::new("");
     let (sender, receiver, channel) = with_channel(&rig);
     let completions = &receiver.node.completions;
-    for (moderation, messages) in [(Moderation { completions: 4, microseconds: u16::MAX }, 4), (Moderation { completions: 100, microseconds: 500 }, 1)] {
+    for (moderation, messages) in [
+        (Moderation { completions: 4, microseconds: u16::MAX }, 4),
+        (Moderation { completions: 100, microseconds: 500 }, 1),
+    ] {
         completions.moderate(moderation).unwrap();
         assert_eq!(completions.query().unwrap().moderation, moderation);
         completions.arm(false);
@@ -99,7 +106,10 @@ fn resizing_under_load_loses_and_reorders_nothing() {
     let rig = Rig::new("");
     let (sender, receiver, _channel) = with_channel(&rig);
     std::thread::scope(|scope| {
-        scope.spawn(|| (0..MESSAGES).for_each(|index| drop(sender.run(Request::send_with_immediate((), index)))));
+        scope.spawn(|| {
+            (0..MESSAGES)
+                .for_each(|index| drop(sender.run(Request::send_with_immediate((), index))))
+        });
         for index in 0..MESSAGES {
             if index % 20 == 0 {
                 receiver.node.completions.resize(40 + index * 7 % 300).unwrap();
@@ -119,8 +129,14 @@ fn resizing_under_load_loses_and_reorders_nothing() {
 fn timestamps_lie_between_the_post_and_the_poll() {
     let rig = Rig::new("");
     let [near, far] = rig.nodes();
-    let completions = near.context.completion_queue_builder(8).flags(CompletionQueueFlags::TIMESTAMPS).build().unwrap();
-    let [sender, receiver] = pair(&[Node { completions, ..near }, far], RC, &PathOptions::default());
+    let completions = near
+        .context
+        .completion_queue_builder(8)
+        .flags(CompletionQueueFlags::TIMESTAMPS)
+        .build()
+        .unwrap();
+    let [sender, receiver] =
+        pair(&[Node { completions, ..near }, far], RC, &PathOptions::default());
     let now = || {
         let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
         time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -139,7 +155,8 @@ fn a_scheduling_group_gives_out_its_vectors_in_turn() {
     let group = context.scheduling_group(0, vectors).unwrap();
     let build = |_| context.completion_queue_builder(1).group(&group).build().unwrap();
     let queues: Vec<_> = (0..2 * vectors).map(build).collect();
-    (0..vectors).for_each(|vector| assert_eq!(context.query_vector(vector).unwrap().completion_queues, 2));
+    (0..vectors)
+        .for_each(|vector| assert_eq!(context.query_vector(vector).unwrap().completion_queues, 2));
     queues[0].set_vector(vectors - 1).unwrap();
     assert_eq!(queues[0].query().unwrap().vector, vectors - 1);
     refused(queues[0].set_vector(vectors), "out-of-range");
@@ -157,7 +174,9 @@ fn threads_can_post_and_poll_on_the_same_queues() {
             let place = target.remote().slice(id as usize * 8..);
             sender.run(Request::write(&id.to_ne_bytes(), place).id(id)).id
         };
-        let threads = [0, 1, 2, 3].map(|thread| scope.spawn(move || Vec::from_iter((thread * EACH..).take(EACH as usize).map(write))));
+        let threads = [0, 1, 2, 3].map(|thread| {
+            scope.spawn(move || Vec::from_iter((thread * EACH..).take(EACH as usize).map(write)))
+        });
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     completed.sort_unstable();

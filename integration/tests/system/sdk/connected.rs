@@ -18,14 +18,23 @@ fn messages_of_every_size_arrive_from_and_into_both_kinds_of_memory() {
         if ordinary { node.domain.adopt(bytes.to_vec()).unwrap() } else { node.filled(bytes) }
     };
     for [sender, receiver] in [RC, UC].map(|kind| rig.pair(kind)) {
-        for (size, kinds) in SIZES.into_iter().flat_map(|size| (0..4).map(move |kinds| (size, kinds))) {
+        for (size, kinds) in
+            SIZES.into_iter().flat_map(|size| (0..4).map(move |kinds| (size, kinds)))
+        {
             let message = pattern(size, kinds);
             let room = buffer(&receiver.node, &vec![0xee; size + 1], kinds & 1 != 0);
             receiver.post_receive(Receive::new(room).id(7)).unwrap();
-            let sent = sender.run(Request::send(buffer(&sender.node, &message, kinds & 2 != 0)).id(8));
-            assert_eq!((sent.id, sent.opcode, sent.queue_pair), (8, CompletionOpcode::Send, sender.number()));
+            let sent =
+                sender.run(Request::send(buffer(&sender.node, &message, kinds & 2 != 0)).id(8));
+            assert_eq!(
+                (sent.id, sent.opcode, sent.queue_pair),
+                (8, CompletionOpcode::Send, sender.number())
+            );
             let received = receiver.node.succeeded();
-            assert_eq!((received.id, received.opcode, received.immediate), (7, CompletionOpcode::Receive, None));
+            assert_eq!(
+                (received.id, received.opcode, received.immediate),
+                (7, CompletionOpcode::Receive, None)
+            );
             assert!(received.bytes() == message, "{size} bytes, memory {kinds}");
             assert_eq!(received.into_buffer().unwrap()[size], 0xee);
         }
@@ -37,10 +46,14 @@ fn writes_and_reads_touch_exactly_their_bytes() {
     let rig = Rig::new("");
     let [requester, responder] = rig.pair(RC);
     let pages = Pages::new(LARGEST + 2);
-    let regions = [responder.node.region(LARGEST + 2), pages.register(&responder.node.domain, ALL_RIGHTS)];
-    for (size, region) in SIZES.into_iter().flat_map(|size| regions.iter().map(move |it| (size, it))) {
+    let regions =
+        [responder.node.region(LARGEST + 2), pages.register(&responder.node.domain, ALL_RIGHTS)];
+    for (size, region) in
+        SIZES.into_iter().flat_map(|size| regions.iter().map(move |it| (size, it)))
+    {
         let message = pattern(size, 1);
-        let written = requester.run(Request::write(requester.node.filled(&message), region.remote().slice(1..)));
+        let written = requester
+            .run(Request::write(requester.node.filled(&message), region.remote().slice(1..)));
         assert_eq!(written.opcode, CompletionOpcode::Write);
         let read = requester.run(Request::read(requester.node.buffer(size + 2), region.remote()));
         assert_eq!((read.opcode, read.length as usize), (CompletionOpcode::Read, size + 2));
@@ -81,14 +94,18 @@ fn atomics_return_the_old_value_and_leave_the_new() {
         let _ = requester.run(Request::atomic_write(&40u64.to_ne_bytes(), word));
         assert_eq!(fetched(requester.run(Request::fetch_and_add(old(), word, 2))), 40);
         assert_eq!(fetched(requester.run(Request::compare_and_swap(old(), word, 41, 1))), 42);
-        assert_eq!(fetched(requester.run(Request::compare_and_swap(old(), word, 42, u64::MAX))), 42);
+        assert_eq!(
+            fetched(requester.run(Request::compare_and_swap(old(), word, 42, u64::MAX))),
+            42
+        );
         assert_eq!(fetched(requester.run(Request::fetch_and_add(old(), word, 8))), u64::MAX);
     }
     assert_eq!(regions[0].area().word(0).load(Relaxed), 7);
     assert_eq!(pages.read(0, 8), 7u64.to_ne_bytes());
 
     let unaligned = responder.node.region(16);
-    let request = Request::fetch_and_add(requester.node.buffer(8), unaligned.remote().slice(4..), 1);
+    let request =
+        Request::fetch_and_add(requester.node.buffer(8), unaligned.remote().slice(4..), 1);
     let cause = requester.fails(request, Status::RemoteInvalidRequest);
     assert!(matches!(cause, Cause::BadAtomic { .. }), "{cause}");
 }
@@ -101,11 +118,17 @@ fn atomics_from_several_connections_add_up() {
     let counter = owner.region(8);
     let mut seen: Vec<u64> = std::thread::scope(|scope| {
         let add = || {
-            let [_target, adder] = pair(&[owner.clone(), rig.node("host2")], RC, &PathOptions::default());
+            let [_target, adder] =
+                pair(&[owner.clone(), rig.node("host2")], RC, &PathOptions::default());
             let old = adder.node.buffer(8 * EACH as usize).into_chunks(8);
-            old.map(|old| fetched(adder.run(Request::fetch_and_add(old, counter.remote(), 1)))).collect::<Vec<_>>()
+            old.map(|old| fetched(adder.run(Request::fetch_and_add(old, counter.remote(), 1))))
+                .collect::<Vec<_>>()
         };
-        [(); 3].map(|()| scope.spawn(add)).into_iter().flat_map(|adder| adder.join().unwrap()).collect()
+        [(); 3]
+            .map(|()| scope.spawn(add))
+            .into_iter()
+            .flat_map(|adder| adder.join().unwrap())
+            .collect()
     });
     seen.sort_unstable();
     assert_eq!(seen, Vec::from_iter(0..3 * EACH));
@@ -123,7 +146,8 @@ fn pieces_are_gathered_and_scattered_in_order() {
         let _ = sender.run(Request::send(pieces));
         let received = receiver.node.succeeded();
         assert_eq!(received.length as usize, message.len());
-        let bytes: Vec<u8> = received.parts.into_buffers().flat_map(|buffer| buffer.to_vec()).collect();
+        let bytes: Vec<u8> =
+            received.parts.into_buffers().flat_map(|buffer| buffer.to_vec()).collect();
         assert_eq!(bytes[..message.len()], message);
     }
 }
@@ -148,14 +172,20 @@ fn a_stream_keeps_its_order_and_completes_only_what_is_signalled() {
     for round in 0..10u32 {
         receiver.post_receives((0..50).map(|_| target.slice(..))).unwrap();
         let request = |index: u32| {
-            let request = Request::send_with_immediate(source.slice(..index as usize * 4), round * 50 + index);
+            let request = Request::send_with_immediate(
+                source.slice(..index as usize * 4),
+                round * 50 + index,
+            );
             if index == 49 { request.id(round.into()) } else { request.unsignalled() }
         };
         assert_eq!(sender.post_all((0..50).map(request)).unwrap(), 50);
         assert_eq!(sender.node.succeeded().id, u64::from(round));
         for index in 0..50 {
             let received = receiver.node.succeeded();
-            assert_eq!((received.immediate, received.length), (Some(round * 50 + index), index * 4));
+            assert_eq!(
+                (received.immediate, received.length),
+                (Some(round * 50 + index), index * 4)
+            );
         }
     }
     assert!(sender.node.completions.poll().is_none());
@@ -165,7 +195,8 @@ fn a_stream_keeps_its_order_and_completes_only_what_is_signalled() {
 fn sequence_numbers_wrap() {
     let rig = Rig::new("");
     let [one, other] = rig.nodes().map(|node| node.end(RC));
-    let [here, there] = [&one, &other].map(|end| Endpoint { psn: Psn(Psn::MASK - 2), ..end.endpoint().unwrap() });
+    let [here, there] =
+        [&one, &other].map(|end| Endpoint { psn: Psn(Psn::MASK - 2), ..end.endpoint().unwrap() });
     let options = PathOptions { mtu: Some(Mtu::Bytes256), ..PathOptions::default() };
     one.connect_with(&here, &there, &options).unwrap();
     other.connect_with(&there, &here, &options).unwrap();
@@ -191,13 +222,16 @@ fn an_unreliable_connection_drops_what_finds_no_receive_and_has_no_reads() {
     let _ = sender.run(Request::send(b"lost"));
     sender.reaches(&receiver);
     let source = receiver.node.region(8);
-    let cause = sender.fails(Request::read(sender.node.buffer(8), source.remote()), Status::LocalOperation);
+    let cause =
+        sender.fails(Request::read(sender.node.buffer(8), source.remote()), Status::LocalOperation);
     assert!(matches!(cause, Cause::Unsupported(_)), "{cause}");
 }
 
 #[test]
 fn connections_work_on_ethernet_across_a_fat_tree_and_within_one_adapter() {
-    for (options, far) in [("--link roce", "host2"), ("--topology fat-tree:16", "host16"), ("", "host1")] {
+    for (options, far) in
+        [("--link roce", "host2"), ("--topology fat-tree:16", "host16"), ("", "host1")]
+    {
         let rig = Rig::new(options);
         let [one, other] = pair(&[rig.node("host1"), rig.node(far)], RC, &PathOptions::default());
         one.reaches(&other);

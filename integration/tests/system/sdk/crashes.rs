@@ -37,7 +37,9 @@ fn messages_arrive_once_whole_and_in_order() {
             _ => node.domain.adopt(bytes.to_vec()).unwrap(),
         };
         receiver.post_receives(SIZES.map(|size| buffer(&receiver.node, &vec![0; size]))).unwrap();
-        let send = |size: usize| Request::send_with_immediate(buffer(&sender.node, &bytes[..size]), round as u32);
+        let send = |size: usize| {
+            Request::send_with_immediate(buffer(&sender.node, &bytes[..size]), round as u32)
+        };
         sender.post_all(SIZES.map(|size| send(size).id(size as u64))).unwrap();
         for size in SIZES {
             assert_eq!(sender.node.succeeded().id, size as u64);
@@ -47,7 +49,10 @@ fn messages_arrive_once_whole_and_in_order() {
     };
     let pairs = [rig.pair(RC), rig.pair(UC)];
     under_fire(&rig, [&|round| stream(&pairs[0], round), &|round| stream(&pairs[1], round)]);
-    pairs.iter().flatten().for_each(|end| assert!(end.node.completions.raw().take(1, |_, _| ()) == 0));
+    pairs
+        .iter()
+        .flatten()
+        .for_each(|end| assert!(end.node.completions.raw().take(1, |_, _| ()) == 0));
 }
 
 #[test]
@@ -56,11 +61,14 @@ fn each_atomic_is_applied_once() {
     let rig = Rig::new("");
     let pairs = [rig.pair(RC), rig.pair(RC)];
     let pages = Pages::new(8);
-    let counters = [pairs[0][1].node.region(8), pages.register(&pairs[1][1].node.domain, ALL_RIGHTS)];
+    let counters =
+        [pairs[0][1].node.region(8), pages.register(&pairs[1][1].node.domain, ALL_RIGHTS)];
     let old = pairs.each_ref().map(|[adder, _]| adder.node.region(8 * BATCH as usize));
     let add = |which: usize, round: u64| {
-        let (adder, old, slots) = (&pairs[which][0], &old[which], (0..BATCH as usize).map(|index| index * 8));
-        let request = |at| Request::fetch_and_add(old.slice(at..at + 8), counters[which].remote(), 1);
+        let (adder, old, slots) =
+            (&pairs[which][0], &old[which], (0..BATCH as usize).map(|index| index * 8));
+        let request =
+            |at| Request::fetch_and_add(old.slice(at..at + 8), counters[which].remote(), 1);
         adder.post_all(slots.clone().map(request)).unwrap();
         for (at, expected) in slots.zip(round * BATCH..) {
             let _ = adder.node.succeeded();
@@ -78,14 +86,17 @@ fn each_event_and_each_announcement_comes_once() {
     let [paused, _peer] = rig.pair(RC);
     let drain = |round| {
         paused.import_data(round).unwrap();
-        paused.modify(Changes::to(QueuePairState::SendQueueDrained).notify_when_drained(true)).unwrap();
+        paused
+            .modify(Changes::to(QueuePairState::SendQueueDrained).notify_when_drained(true))
+            .unwrap();
         assert_eq!(paused.node.event(EventKind::SendQueueDrained).user_data, round);
         paused.modify(Changes::to(QueuePairState::ReadyToSend)).unwrap();
     };
     let [near, far] = rig.nodes();
     let channel = far.context.completion_channel().unwrap();
     let completions = far.context.completion_queue_builder(8).channel(&channel).build().unwrap();
-    let [sender, receiver] = pair(&[near, Node { completions, ..far }], RC, &PathOptions::default());
+    let [sender, receiver] =
+        pair(&[near, Node { completions, ..far }], RC, &PathOptions::default());
     let announce = |round| {
         receiver.post_receive(Receive::new(()).id(round)).unwrap();
         receiver.node.completions.arm(false);
@@ -99,14 +110,18 @@ fn each_event_and_each_announcement_comes_once() {
 
 #[test]
 fn each_verb_takes_effect_once() {
-    let limits = "protection_domains = 1\ncompletion_queues = 1\nqueue_pairs = 1\nmemory_regions = 1";
+    let limits =
+        "protection_domains = 1\ncompletion_queues = 1\nqueue_pairs = 1\nmemory_regions = 1";
     let rig = Rig::configured(&format!("[limits]\n{limits}"));
     // With room for one of everything, a verb that is done twice or not at all fails the next round.
-    under_fire(&rig, [&|_| {
-        let [one, other] = rig.pair(RC);
-        one.node.completions.resize(7).unwrap();
-        one.reaches(&other);
-    }]);
+    under_fire(
+        &rig,
+        [&|_| {
+            let [one, other] = rig.pair(RC);
+            one.node.completions.resize(7).unwrap();
+            one.reaches(&other);
+        }],
+    );
 }
 
 #[test]

@@ -15,9 +15,13 @@ fn a_datagram_names_its_sender_and_leaves_room_for_a_header() {
         let received = receiver.node.succeeded();
         assert_eq!(received.bytes()[HEADER..], message);
         let Source { queue_pair, lid, has_global_header, .. } = received.source;
-        assert_eq!((queue_pair, lid, has_global_header), (sender.number(), sender.endpoint().unwrap().lid, false));
+        assert_eq!(
+            (queue_pair, lid, has_global_header),
+            (sender.number(), sender.endpoint().unwrap().lid, false)
+        );
     }
-    let cause = sender.fails(sender.datagram(&receiver, &pattern(mtu + 1, 1), QKEY), Status::LocalLength);
+    let cause =
+        sender.fails(sender.datagram(&receiver, &pattern(mtu + 1, 1), QKEY), Status::LocalLength);
     assert_eq!(cause, Cause::TooLong { length: mtu as u64 + 1, limit: mtu as u32 });
 }
 
@@ -72,7 +76,9 @@ impl Bridge {
 
     fn end(&self, side: usize) -> End {
         let node = &self.nodes[side];
-        let end = node.end_from(node.builder(QueuePairKind::ReliableDatagram).datagram_domain(&self.domains[side]));
+        let end = node.end_from(
+            node.builder(QueuePairKind::ReliableDatagram).datagram_domain(&self.domains[side]),
+        );
         end.activate(QKEY).unwrap();
         end
     }
@@ -87,8 +93,11 @@ fn reliable_datagrams_of_several_queue_pairs_share_one_context() {
     let rig = Rig::new("");
     let bridge = Bridge::new(&rig);
     let (senders, receivers) = ([bridge.end(0), bridge.end(0)], [bridge.end(1), bridge.end(1)]);
-    let message_of = |sender: Qpn, receiver: Qpn| pattern(20_000, (sender.0 * 1000 + receiver.0).into());
-    for (sender, receiver) in senders.iter().flat_map(|sender| receivers.iter().map(move |it| (sender, it))) {
+    let message_of =
+        |sender: Qpn, receiver: Qpn| pattern(20_000, (sender.0 * 1000 + receiver.0).into());
+    for (sender, receiver) in
+        senders.iter().flat_map(|sender| receivers.iter().map(move |it| (sender, it)))
+    {
         receiver.expect_message(20_000);
         let message = sender.node.filled(&message_of(sender.number(), receiver.number()));
         sender.post(bridge.to(receiver, Request::send(message))).unwrap();

@@ -23,7 +23,8 @@ pub fn write_problem(nodes: &[Node; 2], remote: RemoteSlice) -> KeyProblem {
 fn a_window_of_type_1_opens_just_its_bytes_to_the_whole_domain() {
     let rig = Rig::new("");
     let nodes = rig.nodes();
-    let [[_, binder], [writer, _target]] = [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
+    let [[_, binder], [writer, _target]] =
+        [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
     let region = nodes[1].domain.region(12, BINDABLE).unwrap();
     let window = nodes[1].domain.window(WindowKind::Type1).unwrap();
     let [first, second] = [0..4, 8..12].map(|range| {
@@ -34,7 +35,10 @@ fn a_window_of_type_1_opens_just_its_bytes_to_the_whole_domain() {
     });
     assert_eq!(window.query().unwrap().remote_key, second.key);
     assert_eq!(write_problem(&nodes, first), KeyProblem::Unknown);
-    assert!(matches!(write_problem(&nodes, RemoteSlice { length: 5, ..second }), KeyProblem::OutOfBounds { .. }));
+    assert!(matches!(
+        write_problem(&nodes, RemoteSlice { length: 5, ..second }),
+        KeyProblem::OutOfBounds { .. }
+    ));
     assert!(matches!(write_problem(&nodes, region.remote()), KeyProblem::Denied { .. }));
     refused(nodes[1].context.raw().deregister(region.attributes().handle), "in-use");
 
@@ -71,7 +75,8 @@ fn a_window_of_type_2_serves_one_queue_pair_until_it_is_invalidated() {
 fn a_failed_bind_leaves_the_window_as_it_was() {
     let rig = Rig::new("");
     let nodes = rig.nodes();
-    let [[_, failing], [writer, binder]] = [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
+    let [[_, failing], [writer, binder]] =
+        [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
     let window = nodes[1].domain.window(WindowKind::Type1).unwrap();
     let (bind, _) = window.bind(nodes[1].region(4).slice(..), Access::REMOTE_WRITE).unwrap();
     let cause = failing.fails(bind, Status::WindowBind);
@@ -90,7 +95,10 @@ pub fn send_piece(end: &End, piece: Piece) -> (Status, Option<Cause>) {
     unsafe { end.raw().sends().unwrap().push(header, &[piece]) }.unwrap();
     wait_for("the completion", || {
         let mut outcome = None;
-        end.node.completions.raw().poll(1, |completion, cause| outcome = Some((completion.status(), cause)));
+        end.node
+            .completions
+            .raw()
+            .poll(1, |completion, cause| outcome = Some((completion.status(), cause)));
         outcome
     })
 }
@@ -99,14 +107,20 @@ pub fn send_piece(end: &End, piece: Piece) -> (Status, Option<Cause>) {
 fn a_bad_local_key_fails_small_and_large_sends_alike() {
     let rig = Rig::new("");
     let nodes = rig.nodes();
-    let piece = |region: &Region, length| {
-        Piece { address: region.attributes().iova, length, key: region.attributes().local_key }
+    let piece = |region: &Region, length| Piece {
+        address: region.attributes().iova,
+        length,
+        key: region.attributes().local_key,
     };
     let own = nodes[0].region(1000);
-    let foreign = nodes[0].context.protection_domain().unwrap().region(1000, Access::empty()).unwrap();
+    let foreign =
+        nodes[0].context.protection_domain().unwrap().region(1000, Access::empty()).unwrap();
     for length in [8, 1000] {
         let deregistered = piece(&nodes[0].region(1000), length);
-        let beyond = Piece { address: own.attributes().iova + 1001 - u64::from(length), ..piece(&own, length) };
+        let beyond = Piece {
+            address: own.attributes().iova + 1001 - u64::from(length),
+            ..piece(&own, length)
+        };
         for (piece, problem) in [
             (deregistered, "names no region"),
             (piece(&foreign, length), "another protection domain"),
@@ -141,6 +155,9 @@ fn a_queue_pair_s_own_rights_count_as_well_as_the_key_s() {
     let region = target.node.region(2);
     writer.post(Request::write(b"no", region.remote())).unwrap();
     let cause = writer.node.next().failure.unwrap().cause;
-    assert_eq!(cause, Some(Cause::Disabled { needed: Access::REMOTE_WRITE, granted: Access::REMOTE_READ }));
+    assert_eq!(
+        cause,
+        Some(Cause::Disabled { needed: Access::REMOTE_WRITE, granted: Access::REMOTE_READ })
+    );
     assert_eq!(region.area().to_vec(), [0; 2]);
 }

@@ -7,8 +7,13 @@ use softib_sdk::*;
 use super::rig::*;
 
 const COUNTS: [&str; 7] = [
-    "protection_domains", "completion_queues", "queue_pairs", "shared_receive_queues",
-    "memory_regions", "memory_windows", "address_handles",
+    "protection_domains",
+    "completion_queues",
+    "queue_pairs",
+    "shared_receive_queues",
+    "memory_regions",
+    "memory_windows",
+    "address_handles",
 ];
 
 fn three_of_each(table: &str) -> Rig {
@@ -65,7 +70,10 @@ fn queues_can_be_as_large_as_advertised_and_no_larger() {
         make(limit).unwrap();
         for beyond in [limit + 1, u32::MAX] {
             let text = refused(make(beyond), "out-of-range").to_string();
-            assert!(text.contains(&beyond.to_string()) && text.contains(&limit.to_string()), "{text}");
+            assert!(
+                text.contains(&beyond.to_string()) && text.contains(&limit.to_string()),
+                "{text}"
+            );
         }
     };
     check(limits.completions, &|n| node.context.completion_queue(n).map(drop));
@@ -83,15 +91,25 @@ fn the_longest_list_and_the_most_inline_bytes_arrive() {
     let nodes = rig.nodes();
     let limits = nodes[0].context.attributes().limits;
     let [sender, receiver] = nodes.map(|node| {
-        node.end_from(node.builder(RC).sends(2, limits.pieces).receives(2, limits.pieces).inline(limits.inline_bytes))
+        node.end_from(
+            node.builder(RC)
+                .sends(2, limits.pieces)
+                .receives(2, limits.pieces)
+                .inline(limits.inline_bytes),
+        )
     });
     connect(&sender, &receiver, &PathOptions::default());
     let message = pattern(limits.inline_bytes as usize, 1);
-    let chunks = |buffer: Buffer| Parts::from_iter(buffer.into_chunks(message.len() / limits.pieces as usize));
-    for request in [Request::send(&message[..]), Request::send(chunks(sender.node.filled(&message)))] {
+    let chunks = |buffer: Buffer| {
+        Parts::from_iter(buffer.into_chunks(message.len() / limits.pieces as usize))
+    };
+    for request in
+        [Request::send(&message[..]), Request::send(chunks(sender.node.filled(&message)))]
+    {
         receiver.post_receive(chunks(receiver.node.buffer(message.len()))).unwrap();
         let _ = sender.run(request);
-        let arrived: Vec<u8> = receiver.node.succeeded().parts.into_buffers().flat_map(|it| it.to_vec()).collect();
+        let arrived: Vec<u8> =
+            receiver.node.succeeded().parts.into_buffers().flat_map(|it| it.to_vec()).collect();
         assert_eq!(arrived, message);
     }
 }
@@ -103,7 +121,8 @@ fn a_list_is_posted_up_to_the_first_request_that_does_not_fit() {
     let rejected = receiver.post_receives((0..70).map(|id| Receive::new(()).id(id))).unwrap_err();
     assert_eq!((rejected.posted, rejected.request.id, rejected.error.is_full()), (64, 64, true));
     let too_long = Request::send([(); 5].map(|()| sender.node.buffer(1)));
-    let rejected = sender.post_all([Request::send(()).id(1), too_long, Request::send(())]).unwrap_err();
+    let rejected =
+        sender.post_all([Request::send(()).id(1), too_long, Request::send(())]).unwrap_err();
     assert_eq!((rejected.posted, rejected.error.rule()), (1, "too-many-pieces"));
     assert_eq!(sender.node.succeeded().id, 1);
     assert_eq!(sender.run(Request::send(()).id(2)).id, 2);
@@ -115,10 +134,17 @@ fn what_is_in_use_cannot_be_destroyed() {
     let [near, far] = rig.nodes();
     let channel = near.context.completion_channel().unwrap();
     let completions = near.context.completion_queue_builder(8).channel(&channel).build().unwrap();
-    let (near, shared) = (Node { completions, ..near.clone() }, near.domain.shared_receive_queue(1, 1).unwrap());
-    let (sender, receiver) = (near.end_from(near.builder(RC).shared_receives(&shared)), far.end(RC));
-    for object in [near.domain.object(), near.completions.object(), channel.object(), shared.object()] {
-        assert_eq!(refused(near.context.raw().destroy(object), "in-use").errno(), rustix::io::Errno::BUSY);
+    let (near, shared) =
+        (Node { completions, ..near.clone() }, near.domain.shared_receive_queue(1, 1).unwrap());
+    let (sender, receiver) =
+        (near.end_from(near.builder(RC).shared_receives(&shared)), far.end(RC));
+    for object in
+        [near.domain.object(), near.completions.object(), channel.object(), shared.object()]
+    {
+        assert_eq!(
+            refused(near.context.raw().destroy(object), "in-use").errno(),
+            rustix::io::Errno::BUSY
+        );
     }
     connect(&sender, &receiver, &PathOptions::default());
     sender.reaches(&receiver);

@@ -10,7 +10,10 @@ use super::rig::*;
 fn round_trip(requester: &End, remote: RemoteSlice) -> Vec<u8> {
     let message = pattern(remote.length as usize, remote.key.into());
     let _ = requester.run(Request::write(requester.node.filled(&message), remote));
-    assert!(requester.run(Request::read(requester.node.buffer(message.len()), remote)).bytes() == message);
+    assert!(
+        requester.run(Request::read(requester.node.buffer(message.len()), remote)).bytes()
+            == message
+    );
     message
 }
 
@@ -50,7 +53,13 @@ fn reregistering_changes_the_memory_the_rights_and_the_domain() {
     let elsewhere = responder.node.context.protection_domain().unwrap();
     let mut region = elsewhere.region(16, Access::empty()).unwrap();
     let larger = responder.node.context.allocate(6000).unwrap();
-    region.reregister(Some(&responder.node.domain), Some(NewMemory::Area(&larger, None)), Some(ALL_RIGHTS)).unwrap();
+    region
+        .reregister(
+            Some(&responder.node.domain),
+            Some(NewMemory::Area(&larger, None)),
+            Some(ALL_RIGHTS),
+        )
+        .unwrap();
     assert_eq!(round_trip(&requester, region.remote()), larger.to_vec());
 
     let areas = areas(&responder.node);
@@ -70,7 +79,13 @@ fn reregistering_changes_the_memory_the_rights_and_the_domain() {
 fn a_shared_region_has_its_own_keys_over_the_same_memory() {
     let rig = Rig::new("");
     let [requester, responder] = rig.pair(RC);
-    let first = responder.node.context.protection_domain().unwrap().region(5000, Access::LOCAL_WRITE).unwrap();
+    let first = responder
+        .node
+        .context
+        .protection_domain()
+        .unwrap()
+        .region(5000, Access::LOCAL_WRITE)
+        .unwrap();
     let shared = responder.node.domain.share(&first, Some(0x1000), ALL_RIGHTS).unwrap();
     assert_ne!(shared.remote().key, first.remote().key);
     assert_eq!(round_trip(&requester, shared.remote()), first.area().to_vec());
@@ -123,7 +138,10 @@ fn a_pooled_region_works_until_its_pool_is_flushed() {
     let pool = responder.node.domain.region_pool(2, 4, 2, ALL_RIGHTS).unwrap();
     let areas = areas(&responder.node);
     for _ in 0..5 {
-        assert_eq!(round_trip(&requester, pool.map(&areas, 0x8000).unwrap().remote()), joined(&areas));
+        assert_eq!(
+            round_trip(&requester, pool.map(&areas, 0x8000).unwrap().remote()),
+            joined(&areas)
+        );
     }
     pool.flush().unwrap();
     let (kept, returned) = (pool.map(&areas, 0).unwrap(), pool.map(&areas, 0).unwrap());
@@ -143,11 +161,17 @@ fn whole_address_space_regions_reach_any_mapped_byte() {
     let (pages, domain) = (Pages::new(5000), &responder.node.domain);
     // SAFETY: the test uses the keys only on `pages`.
     let regions = unsafe {
-        [domain.register_address_space(ALL_RIGHTS), domain.register_foreign(0, u64::MAX, None, ALL_RIGHTS | Access::ON_DEMAND)]
+        [
+            domain.register_address_space(ALL_RIGHTS),
+            domain.register_foreign(0, u64::MAX, None, ALL_RIGHTS | Access::ON_DEMAND),
+        ]
     };
     for region in regions.map(Result::unwrap) {
         let place = pages.address() as usize..pages.address() as usize + 5000;
-        assert_eq!(round_trip(&requester, region.remote().slice(place.clone())), pages.read(0, 5000));
+        assert_eq!(
+            round_trip(&requester, region.remote().slice(place.clone())),
+            pages.read(0, 5000)
+        );
         responder.post_receive(region.slice(place)).unwrap();
         let _ = (requester.run(Request::send(b"small")), responder.node.succeeded());
         assert_eq!(pages.read(0, 5), b"small");
@@ -164,7 +188,10 @@ fn only_an_on_demand_region_may_cover_what_is_not_mapped() {
     assert_eq!(round_trip(&requester, region.remote()), present.read(0, 8192));
 
     absent.withdraw();
-    assert_eq!(absent.register_part(domain, 8192, ALL_RIGHTS).unwrap_err().errno(), rustix::io::Errno::FAULT);
+    assert_eq!(
+        absent.register_part(domain, 8192, ALL_RIGHTS).unwrap_err().errno(),
+        rustix::io::Errno::FAULT
+    );
     let region = absent.register(domain, ALL_RIGHTS | Access::ON_DEMAND);
     assert!(region.prefetch(.., false).is_err());
     let cause = requester.fails(Request::write(b"nowhere", region.remote()), Status::RemoteAccess);

@@ -7,11 +7,16 @@ use super::rig::*;
 
 #[test]
 fn a_private_fabric_lasts_as_long_as_anything_in_it() {
-    let fabric = PrivateFabric::new().program(softib_binary()).options(["--topology", "fat-tree:4"]).start().unwrap();
+    let fabric = PrivateFabric::new()
+        .program(softib_binary())
+        .options(["--topology", "fat-tree:4"])
+        .start()
+        .unwrap();
     let directory = fabric.location().directory().to_owned();
     assert_eq!(fabric.hosts().count(), 4);
     assert!(matches!(fabric.host("host5"), Err(Error::Fabric(_))));
-    let nodes = ["host1", "host4"].map(|host| Node::new(fabric.host(host).unwrap().open().unwrap()));
+    let nodes =
+        ["host1", "host4"].map(|host| Node::new(fabric.host(host).unwrap().open().unwrap()));
     drop(fabric);
     let [one, other] = pair(&nodes, RC, &PathOptions::default());
     one.reaches(&other);
@@ -23,18 +28,21 @@ fn a_private_fabric_lasts_as_long_as_anything_in_it() {
 fn a_fabric_that_cannot_start_says_so() {
     let missing = PrivateFabric::new().program("/nonexistent/softib").start().unwrap_err();
     assert!(missing.to_string().contains("/nonexistent/softib"), "{missing}");
-    let refusing = PrivateFabric::new().program(softib_binary()).options(["--link", "token-ring"]).start();
+    let refusing =
+        PrivateFabric::new().program(softib_binary()).options(["--link", "token-ring"]).start();
     assert!(matches!(refusing, Err(Error::Start { .. })));
 }
 
 #[test]
 fn handles_dropped_parents_first_free_everything() {
-    let counts = "protection_domains = 1\ncompletion_queues = 1\nqueue_pairs = 1\nmemory_windows = 1";
+    let counts =
+        "protection_domains = 1\ncompletion_queues = 1\nqueue_pairs = 1\nmemory_windows = 1";
     let rig = Rig::configured(&format!("locked_memory = 4096\n[limits]\n{counts}"));
     let contexts = ["host1", "host2"].map(|host| rig.host(host).open().unwrap());
     for _ in 0..2 {
         let [end, _peer] = pair(&contexts.clone().map(Node::new), RC, &PathOptions::default());
-        let region = end.node.domain.region(4096, Access::LOCAL_WRITE | Access::WINDOW_BIND).unwrap();
+        let region =
+            end.node.domain.region(4096, Access::LOCAL_WRITE | Access::WINDOW_BIND).unwrap();
         let window = end.node.domain.window(WindowKind::Type1).unwrap();
         let _ = end.run(window.bind(region.slice(..), Access::REMOTE_READ).unwrap().0);
         end.post_receive(region.slice(..)).unwrap();
@@ -48,7 +56,10 @@ fn memory_and_queues_of_another_context_are_refused() {
     let rig = Rig::new("");
     let [end, _peer] = rig.pair(RC);
     let other = rig.node("host1");
-    assert_eq!(end.post(Request::send(other.buffer(1))).unwrap_err().error, PostError::OtherContext);
+    assert_eq!(
+        end.post(Request::send(other.buffer(1))).unwrap_err().error,
+        PostError::OtherContext
+    );
     assert_eq!(end.post_receive(other.buffer(1)).unwrap_err().error, PostError::OtherContext);
     refused(end.node.domain.queue_pair(RC, &other.completions).build(), "bad-handle");
 }
@@ -79,6 +90,7 @@ fn the_end_of_the_fabric_ends_every_wait() {
     assert!(matches!(end.node.completions.wait(DEADLINE), Err(Error::FabricGone)));
     assert!(matches!(channel.wait(DEADLINE), Err(Error::FabricGone)));
     assert!(matches!(end.node.context.protection_domain(), Err(Error::FabricGone)));
-    let last = std::iter::repeat_with(|| end.node.context.events().next_within(Some(DEADLINE))).find_map(Result::err);
+    let last = std::iter::repeat_with(|| end.node.context.events().next_within(Some(DEADLINE)))
+        .find_map(Result::err);
     assert!(matches!(last, Some(Error::FabricGone)));
 }

@@ -28,7 +28,12 @@ impl Pages {
         self.register_part(domain, self.length, access).unwrap()
     }
 
-    pub fn register_part(&self, domain: &ProtectionDomain, length: usize, access: Access) -> softib_sdk::Result<Region> {
+    pub fn register_part(
+        &self,
+        domain: &ProtectionDomain,
+        length: usize,
+        access: Access,
+    ) -> softib_sdk::Result<Region> {
         // SAFETY: no reference ever covers the pages, and they outlive the region.
         unsafe { domain.register_foreign(self.address(), length as u64, None, access) }
     }

@@ -16,11 +16,14 @@ use super::rig::*;
 fn unsignalled_sends_fill_the_send_queue() {
     let rig = Rig::new("");
     let nodes = rig.nodes();
-    let (target, [forgetful, _peer]) = (nodes[1].region(1), pair(&nodes, RC, &PathOptions::default()));
+    let (target, [forgetful, _peer]) =
+        (nodes[1].region(1), pair(&nodes, RC, &PathOptions::default()));
     let write = || Request::write(b"x", target.remote());
     let rejected = forgetful.post_all((0..65).map(|_| write().unsignalled())).unwrap_err();
     assert_eq!((rejected.posted, rejected.error.errno()), (64, Errno::NOMEM));
-    rig.explanation("none-signalled").mentions("depth is 64").mentions("none of its requests was signalled");
+    rig.explanation("none-signalled")
+        .mentions("depth is 64")
+        .mentions("none of its requests was signalled");
 
     let [careful, peer] = pair(&nodes, RC, &PathOptions::default());
     peer.post_receive(()).unwrap();
@@ -50,7 +53,9 @@ fn seven_retries_over_a_cut_path_come_to_an_end() {
 fn different_path_mtus_fail_only_long_messages() {
     let rig = Rig::new("");
     let [sender, receiver] = rig.nodes().map(|node| node.end(RC));
-    for (end, peer, mtu) in [(&sender, &receiver, Mtu::Bytes4096), (&receiver, &sender, Mtu::Bytes1024)] {
+    for (end, peer, mtu) in
+        [(&sender, &receiver, Mtu::Bytes4096), (&receiver, &sender, Mtu::Bytes1024)]
+    {
         let options = PathOptions { mtu: Some(mtu), ..PathOptions::default() };
         end.connect_with(&end.endpoint().unwrap(), &peer.endpoint().unwrap(), &options).unwrap();
     }
@@ -79,10 +84,15 @@ fn a_send_that_finds_no_receive_fails_at_once_without_retries() {
     let options = PathOptions { rnr_retry: 0, ..PathOptions::default() };
     let [sender, _receiver] = pair(&nodes, RC, &options);
     sender.fails(Request::send(b"early"), Status::NotReadyRetriesExceeded);
-    rig.explanation("receiver-not-ready").mentions("status 13").mentions("queue is empty").mentions(" ms");
+    rig.explanation("receiver-not-ready")
+        .mentions("status 13")
+        .mentions("queue is empty")
+        .mentions(" ms");
 
     let [sender, receiver] = nodes.map(|node| node.end(RC));
-    receiver.bring_up(&QueuePairAttributes { port: 1, ..Default::default() }, QueuePairState::Init).unwrap();
+    receiver
+        .bring_up(&QueuePairAttributes { port: 1, ..Default::default() }, QueuePairState::Init)
+        .unwrap();
     receiver.expect_message(8);
     receiver.modify(Changes::to(QueuePairState::Reset)).unwrap();
     connect(&sender, &receiver, &options);
@@ -94,7 +104,10 @@ fn a_send_that_finds_no_receive_waits_with_seven_retries() {
     let rig = Rig::new("");
     let [sender, receiver] = rig.pair(RC);
     sender.post(Request::send(b"early")).unwrap();
-    rig.explanation("receiver-not-ready").mentions("is waiting").mentions("queue is empty").mentions(" ms");
+    rig.explanation("receiver-not-ready")
+        .mentions("is waiting")
+        .mentions("queue is empty")
+        .mentions(" ms");
     assert!(sender.node.completions.poll().is_none());
     receiver.expect_message(8);
     let _ = sender.node.succeeded();
@@ -105,23 +118,34 @@ fn a_send_that_finds_no_receive_waits_with_seven_retries() {
 fn a_write_with_a_bad_key_touches_nothing_and_tells_both_ends() {
     let rig = Rig::new("");
     let nodes = rig.nodes();
-    let (Node { context, domain, .. }, area) = (&nodes[1], nodes[1].context.allocate(9000).unwrap());
+    let (Node { context, domain, .. }, area) =
+        (&nodes[1], nodes[1].context.allocate(9000).unwrap());
     let deregistered = domain.register(&area, None, ALL_RIGHTS).unwrap().remote();
     let foreign = context.protection_domain().unwrap().register(&area, None, ALL_RIGHTS).unwrap();
     let read_only = domain.register(&area, None, Access::REMOTE_READ).unwrap();
     let short = domain.register(&area.part(..8999), None, ALL_RIGHTS).unwrap();
-    let out_of_bounds = KeyProblem::OutOfBounds { address: area.address(), length: 9000, start: area.address(), size: 8999 };
+    let out_of_bounds = KeyProblem::OutOfBounds {
+        address: area.address(),
+        length: 9000,
+        start: area.address(),
+        size: 8999,
+    };
     for (key, problem) in [
         (deregistered.key, KeyProblem::Unknown),
         (foreign.remote().key, KeyProblem::OtherDomain),
-        (read_only.remote().key, KeyProblem::Denied { needed: Access::REMOTE_WRITE, granted: Access::REMOTE_READ }),
+        (
+            read_only.remote().key,
+            KeyProblem::Denied { needed: Access::REMOTE_WRITE, granted: Access::REMOTE_READ },
+        ),
         (short.remote().key, out_of_bounds),
     ] {
         assert_eq!(write_problem(&nodes, RemoteSlice { key, ..deregistered }), problem);
         nodes[1].event(EventKind::AccessViolation);
         assert!(area.to_vec() == [0; 9000]);
         let words = format!("key {key:#x} {problem}");
-        softib_integration::wait_until(&words, || rig.explanations().iter().any(|it| it.text.contains(&words)));
+        softib_integration::wait_until(&words, || {
+            rig.explanations().iter().any(|it| it.text.contains(&words))
+        });
     }
 }
 
@@ -130,12 +154,15 @@ fn an_overrun_completion_queue_fails_all_that_feed_it() {
     let rig = Rig::new("");
     let [near, far] = rig.nodes();
     let nodes = [Node { completions: near.context.completion_queue(4).unwrap(), ..near }, far];
-    let [[feeder, _peer], [idle, _its_peer]] = [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
+    let [[feeder, _peer], [idle, _its_peer]] =
+        [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
     let target = nodes[1].region(1);
     feeder.post_all((0..5).map(|_| Request::write(b"x", target.remote()))).unwrap();
     assert!(nodes[0].completions.is_subject_of(&nodes[0].event(EventKind::CompletionQueueError)));
     [&feeder, &idle].iter().for_each(|end| end.wait_for_state(QueuePairState::Failed));
-    rig.explanation("completion-queue-overrun").mentions("size 4").mentions(&feeder.number().to_string());
+    rig.explanation("completion-queue-overrun")
+        .mentions("size 4")
+        .mentions(&feeder.number().to_string());
 }
 
 #[test]
@@ -145,7 +172,11 @@ fn a_wrong_modification_changes_nothing() {
     let before = end.query().unwrap();
     let init = Changes::to(QueuePairState::Init).port(1).pkey_index(0).access(Access::REMOTE_WRITE);
     for (changes, rule, words) in [
-        (Changes { mask: init.mask - AttributeMask::PORT, ..init }, "missing-attribute", "RESET -> INIT requires PORT"),
+        (
+            Changes { mask: init.mask - AttributeMask::PORT, ..init },
+            "missing-attribute",
+            "RESET -> INIT requires PORT",
+        ),
         (init.qkey(QKEY), "forbidden-attribute", "RESET -> INIT does not take QKEY"),
         (init.state(QueuePairState::ReadyToReceive), "bad-transition", "RESET -> RTR"),
         (init.port(2), "no-such-port", "is 2"),
@@ -165,7 +196,8 @@ fn too_much_inline_data_is_refused_at_creation_and_at_the_post() {
     rig.explanation("out-of-range").mentions("221").mentions("220");
 
     let bytes = pattern(40, 1);
-    let piece = |length| Piece { address: bytes.as_ptr().expose_provenance() as u64, length, key: 0 };
+    let piece =
+        |length| Piece { address: bytes.as_ptr().expose_provenance() as u64, length, key: 0 };
     let header = SendHeader::new(0, SendOpcode::Send, SendFlags::INLINE);
     // SAFETY: the pieces lie in `bytes`.
     let post = |pieces: &[Piece]| unsafe { sender.raw().sends().unwrap().push(header, pieces) };
@@ -212,19 +244,28 @@ fn after_a_fork_the_parent_keeps_its_transfers_and_the_child_its_memory() {
     rustix::io::write(&go, b"g").unwrap();
     let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0));
-    assert_eq!(peer.run(Request::read(peer.node.buffer(2048), half.remote())).bytes(), pattern(2048, 1));
+    assert_eq!(
+        peer.run(Request::read(peer.node.buffer(2048), half.remote())).bytes(),
+        pattern(2048, 1)
+    );
 }
 
 #[test]
 fn a_multicast_member_goes_on_receiving_after_another_has_left() {
     let (rig, subnet) = Rig::unmanaged();
     let (group, lid) = (Gid::new(0xff12_401b_ffff_0000, Guid(1)), Lid::FIRST_MULTICAST);
-    subnet.nodes().find(|node| node.is_switch()).unwrap().set_multicast_ports(lid, softib_subnet::PortMask([0b110, 0, 0, 0]));
+    subnet
+        .nodes()
+        .find(|node| node.is_switch())
+        .unwrap()
+        .set_multicast_ports(lid, softib_subnet::PortMask([0b110, 0, 0, 0]));
     let [sender, stayer] = rig.pair(UD);
     let leaver = rig.node("host2").end(UD);
     leaver.activate(QKEY).unwrap();
-    let address = sender.node.domain.address(sender.endpoint().unwrap().global_route(group, lid)).unwrap();
-    let send = |word: &[u8]| drop(sender.run(Request::send(word).to(&address, Qpn::MULTICAST, QKEY)));
+    let address =
+        sender.node.domain.address(sender.endpoint().unwrap().global_route(group, lid)).unwrap();
+    let send =
+        |word: &[u8]| drop(sender.run(Request::send(word).to(&address, Qpn::MULTICAST, QKEY)));
     let receive = |member: &End| member.node.succeeded().bytes()[HEADER..].to_vec();
     let members = [&stayer, &leaver];
     members.iter().for_each(|member| (0..3).for_each(|_| member.expect_message(HEADER + 4)));
@@ -276,9 +317,12 @@ fn a_datagram_with_the_wrong_key_is_dropped_and_counted() {
     let _ = sender.run(sender.datagram(&receiver, b"right", QKEY));
     assert_eq!(&receiver.node.succeeded().bytes()[HEADER..], b"right");
 
-    let violations = || receiver.node.context.query_port(1).map(|port| (port.qkey_violations, port.pkey_violations));
+    let violations = || {
+        receiver.node.context.query_port(1).map(|port| (port.qkey_violations, port.pkey_violations))
+    };
     softib_integration::wait_until("both counts", || violations().unwrap() == (1, 1));
-    let dropped: Vec<_> = rig.explanations().into_iter().filter(|it| it.rule == "packet-dropped").collect();
+    let dropped: Vec<_> =
+        rig.explanations().into_iter().filter(|it| it.rule == "packet-dropped").collect();
     dropped[0].mentions("0x00000999").mentions("0x00001234");
     dropped[1].mentions("0x8005").mentions("0xffff");
 }

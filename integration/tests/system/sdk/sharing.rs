@@ -26,9 +26,15 @@ fn several_queue_pairs_draw_on_one_queue_in_order() {
         let message = pattern(id as usize * 40, id);
         let _ = sender.run(Request::send(near.filled(&message)));
         let received = far.succeeded();
-        assert_eq!((received.id, received.queue_pair, received.bytes()), (id, receiver.number(), &message[..]));
+        assert_eq!(
+            (received.id, received.queue_pair, received.bytes()),
+            (id, receiver.number(), &message[..])
+        );
     }
-    assert_eq!(pairs[0][1].post_receive(()).unwrap_err().error, PostError::NoSuchQueue(Queue::Receive));
+    assert_eq!(
+        pairs[0][1].post_receive(()).unwrap_err().error,
+        PostError::NoSuchQueue(Queue::Receive)
+    );
 }
 
 #[test]
@@ -70,7 +76,8 @@ fn a_failed_queue_pair_says_that_it_takes_no_more_and_flushes_nothing_shared() {
     let rig = Rig::new("");
     let [near, far] = rig.nodes();
     let queue = far.domain.shared_receive_queue(4, 1).unwrap();
-    let [[_, failing], [sender, _receiver]] = [(); 2].map(|()| connect_through(&near, &far, &queue));
+    let [[_, failing], [sender, _receiver]] =
+        [(); 2].map(|()| connect_through(&near, &far, &queue));
     stock(&far, &queue, 0..1);
     failing.modify(Changes::to(QueuePairState::Failed)).unwrap();
     assert!(failing.is_subject_of(&far.event(EventKind::LastReceiveReached)));
@@ -82,7 +89,9 @@ fn a_failed_queue_pair_says_that_it_takes_no_more_and_flushes_nothing_shared() {
 fn one_xrc_connection_reaches_the_queues_of_several_contexts() {
     let rig = Rig::new("");
     let file = tempfile::tempfile().unwrap();
-    let open = |node: &Node, create, exclusive| node.context.shared_xrc_domain(&file, OpenXrcDomain { create, exclusive });
+    let open = |node: &Node, create, exclusive| {
+        node.context.shared_xrc_domain(&file, OpenXrcDomain { create, exclusive })
+    };
     let [first, second] = [(); 2].map(|()| rig.node("host2"));
     refused(open(&first, false, false), "no-such-xrc-domain");
     let domains = [open(&first, true, true).unwrap(), open(&second, false, false).unwrap()];
@@ -98,11 +107,13 @@ fn one_xrc_connection_reaches_the_queues_of_several_contexts() {
         let queue = node.domain.xrc_receive_queue(domain, &node.completions, 4, 1).unwrap();
         stock(node, &queue, 0..2);
         for message in [pattern(10, seed), pattern(200, seed)] {
-            let _ = sender.run(Request::send(sender.node.filled(&message)).to_shared_queue(queue.number()));
+            let _ = sender
+                .run(Request::send(sender.node.filled(&message)).to_shared_queue(queue.number()));
             assert_eq!(node.succeeded().bytes(), message);
         }
         let target = node.region(4);
-        let _ = sender.run(Request::write(b"mine", target.remote()).to_shared_queue(queue.number()));
+        let _ =
+            sender.run(Request::write(b"mine", target.remote()).to_shared_queue(queue.number()));
         assert_eq!(target.area().to_vec(), b"mine");
     }
 }
@@ -117,7 +128,8 @@ fn an_xrc_connection_does_not_reach_another_domain() {
     refused(other.open_queue_pair(receiver.number()), "no-such-queue-pair");
     let queue = far.domain.xrc_receive_queue(&other, &far.completions, 4, 1).unwrap();
     stock(&far, &queue, 0..1);
-    let cause = sender.fails(Request::send(b"no").to_shared_queue(queue.number()), Status::RemoteInvalidRequest);
+    let cause = sender
+        .fails(Request::send(b"no").to_shared_queue(queue.number()), Status::RemoteInvalidRequest);
     assert_eq!(cause, Cause::BadSharedQueue(queue.number()));
     assert!(far.completions.poll().is_none());
 }

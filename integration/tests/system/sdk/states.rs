@@ -10,10 +10,19 @@ use super::rig::*;
 fn a_query_returns_what_was_set() {
     let rig = Rig::new("");
     let nodes = rig.nodes();
-    let options = PathOptions { mtu: Some(Mtu::Bytes512), timeout: 9, retry_count: 3, rnr_retry: 2, reads: Some(4), ..PathOptions::default() };
+    let options = PathOptions {
+        mtu: Some(Mtu::Bytes512),
+        timeout: 9,
+        retry_count: 3,
+        rnr_retry: 2,
+        reads: Some(4),
+        ..PathOptions::default()
+    };
     let [one, other] = pair(&nodes, RC, &options);
-    let set = options.attributes(&nodes[0].context, &one.endpoint().unwrap(), &other.endpoint().unwrap());
-    let expected = QueuePairAttributes { state: ReadyToSend, current_state: ReadyToSend, ..set.unwrap() };
+    let set =
+        options.attributes(&nodes[0].context, &one.endpoint().unwrap(), &other.endpoint().unwrap());
+    let expected =
+        QueuePairAttributes { state: ReadyToSend, current_state: ReadyToSend, ..set.unwrap() };
     assert_eq!(one.query().unwrap().attributes, expected);
 }
 
@@ -83,7 +92,8 @@ fn a_failed_datagram_stops_only_the_send_queue() {
     let rig = Rig::new("");
     let [end, peer] = rig.pair(UD);
     end.expect_message(HEADER + 2);
-    end.post_all([end.datagram(&peer, &[0; 5000], QKEY), end.datagram(&peer, b"no", QKEY)]).unwrap();
+    end.post_all([end.datagram(&peer, &[0; 5000], QKEY), end.datagram(&peer, b"no", QKEY)])
+        .unwrap();
     let _ = (end.node.failed(Status::LocalLength), end.node.failed(Status::Flushed));
     assert_eq!(end.state().unwrap(), SendQueueError);
     let _ = peer.run(peer.datagram(&end, b"in", QKEY));
@@ -100,7 +110,8 @@ fn the_first_packet_in_rtr_raises_an_event() {
     let rig = Rig::new("");
     let [sender, receiver] = rig.nodes().map(|node| node.end(RC));
     let (here, there) = (receiver.endpoint().unwrap(), sender.endpoint().unwrap());
-    let attributes = PathOptions::default().attributes(&receiver.node.context, &here, &there).unwrap();
+    let attributes =
+        PathOptions::default().attributes(&receiver.node.context, &here, &there).unwrap();
     receiver.bring_up(&attributes, ReadyToReceive).unwrap();
     sender.connect(&here).unwrap();
     sender.reaches(&receiver);
@@ -113,15 +124,19 @@ fn with_alternate_paths(rig: &Rig, subnet: &softib_subnet::Subnet) -> [End; 2] {
     hosts.iter().for_each(|host| drop(host.add_adapter(Some("dual"), 2).unwrap()));
     subnet.configure_without_manager();
     let nodes = hosts.map(|host| Node::new(host.open_adapter("dual").unwrap()));
-    let ends = pair(&nodes, RC, &PathOptions { timeout: 8, retry_count: 1, ..PathOptions::default() });
+    let ends =
+        pair(&nodes, RC, &PathOptions { timeout: 8, retry_count: 1, ..PathOptions::default() });
     for (end, peer) in [(&ends[0], &ends[1]), (&ends[1], &ends[0])] {
         let route = end.endpoint_at(2).unwrap().route_to(&peer.endpoint_at(2).unwrap());
         let alternate = AlternatePath { route, pkey_index: 0, port: 2, timeout: 14 };
-        end.modify(Changes::to(ReadyToSend).alternate(alternate).migration(MigrationState::Rearm)).unwrap();
+        end.modify(Changes::to(ReadyToSend).alternate(alternate).migration(MigrationState::Rearm))
+            .unwrap();
     }
     ends[0].reaches(&ends[1]);
     ends[1].reaches(&ends[0]);
-    ends.iter().for_each(|end| assert_eq!(end.query().unwrap().attributes.migration, MigrationState::Armed));
+    ends.iter().for_each(|end| {
+        assert_eq!(end.query().unwrap().attributes.migration, MigrationState::Armed)
+    });
     ends
 }
 
@@ -160,7 +175,8 @@ fn a_range_of_queue_pairs_has_aligned_consecutive_numbers() {
     let first = range[0].number().0;
     assert_eq!(first % 8, 0);
     assert!(range.iter().map(|it| it.number().0).eq(first..first + 8));
-    let [one, other] = [0, 7].map(|index| End { node: node.clone(), queue_pair: range[index].clone() });
+    let [one, other] =
+        [0, 7].map(|index| End { node: node.clone(), queue_pair: range[index].clone() });
     connect(&one, &other, &PathOptions::default());
     let target = node.region(2);
     let _ = one.run(Request::write(b"hi", target.remote()));

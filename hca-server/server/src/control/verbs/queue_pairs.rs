@@ -1,9 +1,9 @@
 //! Modifying, querying and listing queue pairs and end-to-end contexts.
 
 use softib_hca_protocol::{
-    AttributeMask, EventKind, MigrationState, Capacity, ListQueuePairs, ModifyEndToEndContext, ModifyQueuePair, ObjectKind,
-    Page, QueryEndToEndContext, QueryQueuePair, QueuePairAttributes, QueuePairState,
-    QueuePairStatus, QueuePairSummary, Refusal,
+    AttributeMask, Capacity, EventKind, ListQueuePairs, MigrationState, ModifyEndToEndContext,
+    ModifyQueuePair, ObjectKind, Page, QueryEndToEndContext, QueryQueuePair, QueuePairAttributes,
+    QueuePairState, QueuePairStatus, QueuePairSummary, Refusal,
 };
 use softib_ipc::store::Key;
 use softib_subnet::NodeId;
@@ -94,8 +94,14 @@ impl Turn<'_> {
             self.state.start_sending(step, key, Psn(given.send_psn.0 & Psn::MASK));
         }
         let migration = (old.migration(), row.migration());
-        if mask.contains(AttributeMask::PATH_MIG_STATE) && migration == (MigrationState::Armed, MigrationState::Migrated) {
-            self.tell_holders(self.ledger.queue_pairs.get(key.index()).record, EventKind::PathMigrated, |_| true);
+        if mask.contains(AttributeMask::PATH_MIG_STATE)
+            && migration == (MigrationState::Armed, MigrationState::Migrated)
+        {
+            self.tell_holders(
+                self.ledger.queue_pairs.get(key.index()).record,
+                EventKind::PathMigrated,
+                |_| true,
+            );
         }
         self.changes.push(Change::QueuePair(key.index()));
         Ok(())
