@@ -28,6 +28,15 @@ impl GlobalRoute {
         self.source.address().is_ipv4() && self.destination.address().is_ipv4()
     }
 
+    /// The two addresses at the head of a receive buffer, in any of its forms: source first.
+    pub fn addresses(bytes: &[u8; Self::BYTES]) -> [Gid; 2] {
+        let ipv6 = |start: usize| Gid(std::array::from_fn(|index| bytes[start + index]));
+        let ipv4 = |start: usize| {
+            IpAddr::from(std::array::from_fn::<_, 4, _>(|index| bytes[start + index])).into()
+        };
+        if bytes[0] >> 4 == 6 { [ipv6(8), ipv6(24)] } else { [ipv4(32), ipv4(36)] }
+    }
+
     pub fn emit(&self) -> [u8; Self::BYTES] {
         self.emit_ipv6(NEXT_HEADER_TRANSPORT, self.transport_bytes)
     }

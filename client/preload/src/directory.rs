@@ -31,11 +31,12 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(path: &str, children: Entries) -> Self {
+    pub fn new(path: &str, children: &Entries) -> Self {
         let dots = [".", ".."].map(|name| (name, Node::live_directory(|| Ok(Vec::new()))));
-        let all = tree::named(dots).into_iter().chain(children);
+        let dots = tree::named(dots);
+        let all = dots.iter().chain(children);
         let entries = all.enumerate().map(|(index, (name, node))| {
-            entry(index, &name, node.status(&tree::normalise(&format!("{path}/{name}"))))
+            entry(index, name, node.status(&tree::normalise(&format!("{path}/{name}"))))
         });
         Self { path: path.to_owned(), entries: entries.collect(), position: AtomicUsize::new(0) }
     }

@@ -12,6 +12,7 @@ mod device;
 mod directory;
 mod fabric;
 mod hooks;
+mod listed;
 mod network;
 mod process;
 mod rdma_cm;

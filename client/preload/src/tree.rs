@@ -142,6 +142,9 @@ pub fn normalise(path: &str) -> String {
 
 /// Finds the node at a normalised path.
 pub fn look_up(path: &str) -> Result<Node> {
+    if let Some(file) = crate::listed::take(path) {
+        return Ok(file);
+    }
     let mut mounts = mounts_holding(path.as_bytes());
     let first = mounts.next().ok_or(Errno::NOENT)?;
     let root = mounts.fold((first.root)(), |root, mount| root.merge((mount.root)()));

@@ -103,11 +103,6 @@ impl Client {
         self.call(&Request::ClaimManagerPort(port)).map(drop)
     }
 
-    /// Holds for the whole fabric, until it is set again.
-    pub fn set_loss(&self, loss: Loss) -> Result<(), MadError> {
-        self.call(&Request::SetLoss(loss)).map(drop)
-    }
-
     /// Those of a port, or else this client's own.
     pub fn statistics(&self, port: Option<PortId>) -> Result<Statistics, MadError> {
         match self.call(&port.map_or(Request::ClientStatistics, Request::PortStatistics))? {

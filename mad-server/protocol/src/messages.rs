@@ -6,7 +6,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use softib_ipc::channel::Protocol;
 use softib_subnet::PortId;
 use softib_wire::codes;
-use softib_wire::mad::{Class, MAD_SIZE, Mad, rmpp};
+use softib_wire::mad::{MAD_SIZE, Mad, rmpp};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::{Address, AgentHandle, Refusal, Registered, Registration};
@@ -43,7 +43,6 @@ pub enum Request {
     ClaimManagerPort(PortId),
     PortStatistics(PortId),
     ClientStatistics,
-    SetLoss(Loss),
 }
 
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
@@ -149,13 +148,6 @@ pub struct Event {
     /// The bytes of the whole message; zero in each segment but the last.
     pub length: u32,
     pub mad: Mad,
-}
-
-/// Makes links lose MADs at random, as the fabric's seed decides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct Loss {
-    pub class: Class,
-    pub percent: u8,
 }
 
 /// Counts for one port, or one client.

@@ -3,7 +3,8 @@
 //! | module | its job |
 //! |---|---|
 //! | `server` | clients, their agents and transactions, and who gets which MAD |
-//! | `link` | carrying one MAD across the subnet |
+//! | `link` | carrying one MAD across the subnet, past faults and capture |
+//! | `gateway` | QP1 in the HCA server, for applications' datagrams and other machines |
 //! | `rmpp` | the two ends of a multi-packet transfer, without I/O |
 //! | `agents` | subnet and performance management, as each node answers them |
 //! | `state` | all that outlives the process |
@@ -12,10 +13,13 @@
 //! none and doubles none.
 
 mod agents;
+mod gateway;
 mod link;
 mod rmpp;
 mod server;
 mod state;
+
+use std::os::fd::AsFd;
 
 use softib_ipc::channel::{Endpoint, Incoming, Roster};
 use softib_ipc::store::Store;
@@ -23,14 +27,25 @@ use softib_mad_protocol::MadService;
 use softib_runtime::{Outcome, Startup};
 use softib_subnet::{Subnet, Watch, Watcher};
 
+use crate::gateway::Gateway;
+use crate::link::Link;
 use crate::server::{Server, Surroundings};
 use crate::state::State;
 
-/// The token under which the endpoint watches the subnet.
+// The tokens under which the endpoint watches descriptors.
 const SUBNET_CHANGED: u64 = 0;
+const DATAGRAMS_CAME: u64 = 1;
+
+/// The kinds of descriptor that the supervisor keeps for this server.
+enum Deposit {
+    EventQueue,
+    HcaServer,
+    GatewaySegment,
+    GatewayGrants,
+}
 
 pub fn serve(startup: Startup) -> Outcome {
-    let Startup { settings, subnet, logbook, link, restarts, readiness, .. } = startup;
+    let Startup { tap, subnet, logbook, link, restarts, readiness, .. } = startup;
     let subnet = Subnet::open(subnet)?;
     let (store, (roster, state)) = Store::open(link.store_file(), 1, |layout| {
         (Roster::new(layout), State::new(layout, subnet.port_capacity() as u32))
@@ -41,21 +56,33 @@ pub fn serve(startup: Startup) -> Outcome {
     if restarts > 0 {
         subnet.recover();
     }
+    let vault = link.vault().clone();
+    let gateway = Gateway::open(&step, &vault, &state.gateway)?;
+    step.checkpoint();
+    let datagrams = gateway.as_fd().try_clone_to_owned()?;
     let mut endpoint = Endpoint::<MadService>::new(link, roster)?;
+    endpoint.watch(&datagrams, DATAGRAMS_CAME)?;
     endpoint.watch(&watch, SUBNET_CHANGED)?;
     let surroundings = Surroundings {
         subnet: &subnet,
         logbook,
-        vault: endpoint.vault().clone(),
-        seed: settings.seed,
+        vault,
+        link: Link::new(&subnet, tap, restarts),
+        gateway,
     };
     let mut server = Server::recover(&step, &state, surroundings, endpoint.clients())?;
+    server.receive_from_gateway();
     readiness.announce();
     loop {
         match endpoint.next(&step, server.next_deadline()) {
             Incoming::Request(request) => server.serve(&mut endpoint, request),
             Incoming::Disconnected(client, _) => server.release_client(client),
-            Incoming::Ready(_) => server.observe_ports(watch.take_changed()),
+            Incoming::Ready(SUBNET_CHANGED) => server.observe_ports(watch.take_changed()),
+            Incoming::Ready(_) => {
+                if !server.receive_from_gateway() {
+                    endpoint.unwatch(&datagrams);
+                }
+            }
             Incoming::Timeout => server.expire_timers(),
             Incoming::Connected(_) => {}
             Incoming::Shutdown => return Ok(()),

@@ -27,7 +27,12 @@ intercept! {
         Ok(())
     });
     fn [scandir, scandir64](path: Text, list: *mut *mut Entry, filter: Filter, order: Order) -> c_int =
-        with_node(AT_FDCWD, path, |node, path| Ok(Directory::new(path, node.entries()?)))
+        with_node(AT_FDCWD, path, |node, path| {
+            let entries = node.entries()?;
+            let directory = Directory::new(path, &entries);
+            crate::listed::keep(path, entries);
+            Ok(directory)
+        })
             .map(|directory| scan(&directory?, list, filter, order));
 }
 

@@ -100,7 +100,7 @@ fn open_node(node: Node, path: &str, flags: OFlags) -> Result<RawFd> {
     let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR);
     let device: Arc<dyn Device> = match node {
         Node::Directory(_) if writes => return Err(Errno::ISDIR),
-        Node::Directory(entries) => Arc::new(Directory::new(path, entries()?)),
+        Node::Directory(entries) => Arc::new(Directory::new(path, &entries()?)),
         _ if flags.contains(OFlags::DIRECTORY) => return Err(Errno::NOTDIR),
         Node::File(_) if writes => return Err(Errno::ACCESS),
         Node::File(text) => return snapshot(&text()?, flags),

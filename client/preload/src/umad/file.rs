@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_sdk::mad::wire::rmpp::{self, RmppHeader};
 use softib_sdk::mad::wire::{Class, MAD_SIZE, Mad};
 use softib_sdk::mad::{
@@ -117,6 +118,23 @@ impl Umad {
         self.client.unregister(agent.handle).map_err(errno_of)
     }
 
+    /// A restart of the server can make the descriptor readable once for nothing. libibmad gives
+    /// up on a read that fails after its `poll`, so such a read waits a little for the answer.
+    fn receive(&self, room: usize) -> Result<Message> {
+        let becomes_readable = |tv_sec| {
+            poll(
+                &mut [PollFd::new(&self.client, PollFlags::IN)],
+                Some(&Timespec { tv_sec, tv_nsec: 0 }),
+            ) == Ok(1)
+        };
+        let was_woken_early = self.client.is_idle() && becomes_readable(0);
+        let take = || self.client.receive_up_to(room).map_err(errno_of);
+        match take()? {
+            None if was_woken_early && becomes_readable(1) => take()?.ok_or(Errno::AGAIN),
+            message => message.ok_or(Errno::AGAIN),
+        }
+    }
+
     fn enable_pkey_index(&self) -> Result<()> {
         let mut state = self.state();
         if state.is_used {
@@ -141,7 +159,7 @@ impl Device for Umad {
             .filter(|room| *room >= MAD_SIZE)
             .ok_or(Errno::INVAL)?;
         loop {
-            let message = self.client.receive_up_to(room).map_err(errno_of)?.ok_or(Errno::AGAIN)?;
+            let message = self.receive(room)?;
             let id = self.state().id_of(message.agent);
             match id {
                 Some(id) => return copy_out(&message, id, buffer.split_at_mut(header_size)),

@@ -25,7 +25,7 @@ pub use error::Failure;
 pub(crate) use error::errno_of;
 pub use port::{Dispatch, Port};
 pub use softib_mad_protocol::{
-    Address, AgentHandle, AlternateQueuePair, Client, EventKind, Expect, Loss, Message, Methods,
+    Address, AgentHandle, AlternateQueuePair, Client, EventKind, Expect, Message, Methods,
     Outgoing, PortId, Ports, Refusal, Registration, Role, Statistics, limits,
 };
 pub use softib_wire::mad as wire;

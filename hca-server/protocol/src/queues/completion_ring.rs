@@ -100,6 +100,11 @@ impl CompletionRing {
         Ok(Self { ring: Ring::empty(memory, geometry)?, doorbell, head: 0 })
     }
 
+    /// Goes on with a ring that is in use, from `head`.
+    pub fn resume(ring: Ring, doorbell: Arc<Doorbell>, head: u32) -> Self {
+        Self { ring, doorbell, head }
+    }
+
     pub fn geometry(&self) -> &Geometry {
         self.ring.geometry()
     }

@@ -11,11 +11,17 @@ pub const ACK_DELAY: u8 = 15;
 pub struct Model {
     pub features: Features,
     pub limits: Limits,
+    /// Those of the context that holds the special queue pairs.
+    pub fabric_limits: Limits,
 }
 
 impl Model {
     pub fn new(settings: &Settings) -> Self {
-        Self { features: settings.profile.features, limits: limits(settings) }
+        Self {
+            features: settings.profile.features,
+            limits: limits(settings),
+            fabric_limits: limits(&Settings::default()),
+        }
     }
 }
 

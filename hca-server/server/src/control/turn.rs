@@ -81,7 +81,14 @@ impl<'a> Turn<'a> {
     }
 
     pub fn limits(&self) -> &'a Limits {
-        &self.fabric.model.limits
+        let model = &self.fabric.model;
+        if self.is_for_the_fabric() { &model.fabric_limits } else { &model.limits }
+    }
+
+    /// Whether the caller holds the special queue pairs. What the user sets for adapters, clients
+    /// and hosts does not bind it.
+    pub fn is_for_the_fabric(&self) -> bool {
+        self.client().may_open_fabric != 0
     }
 
     pub fn require(&self, feature: Features) -> Result<(), Refusal> {

@@ -75,7 +75,7 @@ impl Way {
                     hops: tree.hops,
                 }
             })
-        } else if leads_outside(subnet, source, route.destination_gid) {
+        } else if source.leads_outside(route.destination_gid) {
             Ok(End {
                 ports: Vec::new(),
                 node: OUTSIDE,
@@ -208,13 +208,6 @@ impl Way {
             Err(loss) => loss.count(subnet, packets, bytes),
         }
     }
-}
-
-/// Whether a port that is bound to a real address would send to this GID over the real network.
-fn leads_outside(subnet: &Subnet, source: Port<'_>, gid: Gid) -> bool {
-    let is_bound =
-        subnet.bound_address().is_some_and(|address| source.gid_index(address.into()).is_some());
-    is_bound && source.state() == PortState::Active && subnet.port_with_gid(gid).is_none()
 }
 
 /// The port's cable stands for the way to the real network, for counters and faults.

@@ -18,6 +18,15 @@ impl<'a> Port<'a> {
         }
     }
 
+    /// Whether a port that is bound to a real address would send to `gid` over the real network.
+    pub fn leads_outside(self, gid: Gid) -> bool {
+        let is_bound = self
+            .subnet
+            .bound_address()
+            .is_some_and(|address| self.gid_index(address.into()).is_some());
+        is_bound && self.state() == PortState::Active && self.subnet.port_with_gid(gid).is_none()
+    }
+
     /// The route over Ethernet to one particular port, for a GID that several ports share.
     pub fn route_to_port(self, destination: Self) -> Result<Route, Loss> {
         let mut walk = Walk::new(self, Flow::SubnetManagement);

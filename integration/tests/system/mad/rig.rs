@@ -8,6 +8,7 @@ use softib_sdk::mad::wire::smp::{self, PortInfo};
 use softib_sdk::mad::wire::{Attribute, Class, Header, Mad, Method, Part, Status, VendorHeader};
 use softib_sdk::mad::{Address, Agent, Message, Port, Registration, Retries, Role};
 use softib_sdk::{Host, Lid, Location};
+use softib_tap::{Effect, HostAim, Rule};
 
 /// A class that has RMPP, and that nothing in the fabric uses.
 pub const VENDOR: Class = Class(0x35);
@@ -36,6 +37,16 @@ impl Rig {
         let hosts = softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap();
         let [one, two] = ["host1", "host2"].map(|name| Station::new(hosts.host(name).unwrap()));
         Self { one, two, fabric }
+    }
+
+    /// Has a fault hit some of the vendor class's MADs. The result tells how many so far.
+    pub fn inject(&self, effect: Effect, percent: u64, amount: u64) -> impl Fn() -> u64 + use<> {
+        let (tap, id) = (Location::at(self.fabric.directory()).tap().unwrap(), effect as u32);
+        let mut rule = Rule::new(effect, HostAim::Any);
+        (rule.chance, rule.amount, rule.mad_class) =
+            ((percent << 32) / 100, amount, u16::from(VENDOR.0) + 1);
+        assert!(tap.add(id, &rule, []));
+        move || tap.tally(id).unwrap().hits
     }
 
     /// QP1 of the second host, from the first.

@@ -4,7 +4,8 @@ use softib_integration::wait_until;
 use softib_sdk::Error;
 use softib_sdk::mad::wire::rmpp::{RmppHeader, RmppStatus, RmppType};
 use softib_sdk::mad::wire::{Header, Mad, Method, Status};
-use softib_sdk::mad::{Agent, Dispatch, Failure, Loss, Message, Role, Sender, connect};
+use softib_sdk::mad::{Agent, Dispatch, Failure, Message, Role, Sender};
+use softib_tap::Effect;
 
 use super::rig::*;
 
@@ -68,15 +69,31 @@ fn messages_of_any_length_go_both_ways() {
 fn transfers_survive_the_loss_of_a_fifth_of_all_packets() {
     let rig = Rig::new("--seed 7");
     let (_server, client) = (mirror(&rig), rig.one.vendor_agent(Role::REQUESTER));
-    connect(&rig.one.host).unwrap().set_loss(Loss { class: VENDOR, percent: 20 }).unwrap();
+    let lost = rig.inject(Effect::Drop, 20, 0);
     for length in [10, 1000, 20_000] {
         exchange(&rig, &client, length);
     }
+    assert!(lost() > 20);
     assert!(
         rig.one.port.own_statistics().unwrap().retries
             + rig.two.port.own_statistics().unwrap().retries
             > 0
     );
+}
+
+#[test]
+fn transfers_survive_corruption_duplication_reordering_and_delay() {
+    let rig = Rig::new("--seed 7");
+    let (_server, client) = (mirror(&rig), rig.one.vendor_agent(Role::REQUESTER));
+    let faults = [
+        (Effect::Corrupt, 0),
+        (Effect::Duplicate, 0),
+        (Effect::Reorder, 0),
+        (Effect::Delay, 1_000_000),
+    ];
+    let tallies = faults.map(|(effect, amount)| rig.inject(effect, 5, amount));
+    exchange(&rig, &client, 40_000);
+    assert!(tallies.iter().all(|hits| hits() > 0));
 }
 
 #[test]

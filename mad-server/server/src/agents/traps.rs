@@ -97,7 +97,7 @@ pub fn bad_key(port: Port<'_>, trap: TrapNumber, key: u32, arrival: &Arrival) ->
         key,
         service_level: arrival.address.service_level,
         source_qpn: arrival.address.qpn,
-        destination_qpn: arrival.qpn,
+        destination_qpn: arrival.wanted.qpn,
         ..BadKeyDetails::default()
     };
     notice(port, NoticeType::SECURITY, trap).with_details(&details)

@@ -7,7 +7,7 @@ use softib_wire::Lid;
 use softib_wire::mad::Mad;
 use softib_wire::mad::smp::{DirectedRoute, MAX_HOPS};
 
-use super::{Arrival, Dropped, Link, PACKET_BYTES};
+use super::{Arrival, Dropped, Link, PACKET_BYTES, QueuePair};
 
 /// How far a packet has come.
 struct Position<'a> {
@@ -18,7 +18,7 @@ struct Position<'a> {
 impl<'a> Link<'a> {
     /// `lid` is where the first leg leads, if there is one.
     pub(super) fn carry_directed(
-        &self,
+        &mut self,
         source: Port<'a>,
         lid: Lid,
         mad: &mut Mad,
@@ -47,20 +47,21 @@ impl<'a> Link<'a> {
             self.follow_lid(&mut position, far)?;
         }
         route.emit(mad);
-        Ok(Arrival::at_qp0(
+        Ok(Arrival::new(
             Address::subnet_management(position.end_port.id(), source_lid),
             position.entry,
+            QueuePair::SUBNET_MANAGEMENT,
         ))
     }
 
-    fn follow_lid(&self, position: &mut Position<'a>, lid: Lid) -> Result<(), Dropped> {
+    fn follow_lid(&mut self, position: &mut Position<'a>, lid: Lid) -> Result<(), Dropped> {
         let leg =
             self.travel(position.end_port.route_to_lid(lid, Flow::SubnetManagement), PACKET_BYTES)?;
         self.advance(position, &leg)
     }
 
     fn follow_path(
-        &self,
+        &mut self,
         position: &mut Position<'a>,
         route: &mut DirectedRoute,
     ) -> Result<(), Dropped> {

@@ -21,7 +21,7 @@ const QUEUE_BYTES: usize = 256 << 10;
 const NEARLY_FULL: usize = 4 * size_of::<Event>();
 
 fn queue_key(client: ClientId) -> DepositKey {
-    DepositKey::new(0, client.to_bits())
+    DepositKey::new(crate::Deposit::EventQueue as u32, client.to_bits())
 }
 
 impl Agent {

@@ -1,11 +1,12 @@
 //! Clients, their agents and their transactions.
 //!
-//! A MAD goes from `sending` over the link to `receiving`, and from there to the node's own agents
+//! A MAD goes from `sending` through `passage` to `receiving`, and then to the node's own agents
 //! (`nodes`), to one end of a transfer (`transfers`, `receptions`), or to a client (`delivery`).
 //! Nothing here undoes a step: a request is checked in full before it changes anything.
 
 mod delivery;
 mod nodes;
+mod passage;
 mod receiving;
 mod receptions;
 mod registry;
@@ -26,6 +27,7 @@ use softib_subnet::Subnet;
 use softib_wire::mad::{Class, TrapNumber};
 
 use self::timers::{Timer, Timers};
+use crate::gateway::Gateway;
 use crate::link::Link;
 use crate::state::{AgentRow, Identity, Reception, State, Transaction, Trap};
 
@@ -34,7 +36,8 @@ pub struct Surroundings<'a> {
     pub subnet: &'a Subnet,
     pub logbook: Logbook,
     pub vault: Vault,
-    pub seed: u64,
+    pub link: Link<'a>,
+    pub gateway: Gateway,
 }
 
 pub struct Server<'a> {
@@ -42,6 +45,7 @@ pub struct Server<'a> {
     state: &'a State,
     subnet: &'a Subnet,
     link: Link<'a>,
+    gateway: Gateway,
     logbook: Logbook,
     vault: Vault,
     // The rest are caches of the store.
@@ -74,14 +78,15 @@ impl<'a> Server<'a> {
     pub fn recover<'b>(
         step: &'a Step<'a>,
         state: &'a State,
-        Surroundings { subnet, logbook, vault, seed }: Surroundings<'a>,
+        Surroundings { subnet, logbook, vault, link, gateway }: Surroundings<'a>,
         clients: impl Iterator<Item = (ClientId, &'b Badge)>,
     ) -> Result<Self, EventError> {
         let mut server = Self {
             step,
             state,
             subnet,
-            link: Link { subnet, loss: &state.loss, seed },
+            link,
+            gateway,
             logbook,
             vault,
             queues: FxHashMap::default(),

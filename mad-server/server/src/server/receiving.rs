@@ -46,12 +46,11 @@ impl Server<'_> {
             || !class.is_valid()
             || class.is_subnet_management() != queue_pair.is_subnet_management()
         {
-            self.count(incoming.port(), None, |counts| &mut counts.malformed);
             let cause = format_args!(
                 "base version {base_version} and class {class} do not belong on queue pair {}",
                 queue_pair.qpn
             );
-            return self.explain_unwanted("mad-malformed", incoming.port(), cause);
+            return self.drop_malformed(incoming.port(), cause);
         }
         if queue_pair.is_subnet_management() && self.offer_to_node(&incoming) {
             return self.count(incoming.port(), None, |counts| &mut counts.received);
@@ -61,7 +60,7 @@ impl Server<'_> {
 
     /// The queue pair that takes the packet, if there is one and the keys fit.
     fn admit(&mut self, port: Port<'_>, arrival: &mut Arrival) -> Option<QueuePair> {
-        let queue_pair = match arrival.qpn {
+        let queue_pair = match arrival.wanted.qpn {
             Qpn::SUBNET_MANAGEMENT if arrival.address.qpn == Qpn::SUBNET_MANAGEMENT => {
                 return Some(QueuePair::SUBNET_MANAGEMENT);
             }
@@ -73,37 +72,41 @@ impl Server<'_> {
             self.explain_unwanted(
                 "mad-unclaimed",
                 port.id(),
-                format_args!("queue pair {} takes no MADs", arrival.qpn),
+                format_args!("queue pair {} takes no MADs", arrival.wanted.qpn),
             );
             return None;
         };
         let is_usable = |own| queue_pair.pkey.0 == 0 || queue_pair.pkey == own;
-        let Some(index) = port.pkeys().position(|own| is_usable(own) && own.admits(arrival.pkey))
+        let Some(index) =
+            port.pkeys().position(|own| is_usable(own) && own.admits(arrival.wanted.pkey))
         else {
             port.count(Counter::PKeyViolations, 1);
             self.raise_trap(
                 port,
-                &traps::bad_key(port, TrapNumber::BAD_P_KEY, arrival.pkey.0.into(), arrival),
+                &traps::bad_key(port, TrapNumber::BAD_P_KEY, arrival.wanted.pkey.0.into(), arrival),
             );
             self.explain_unwanted(
                 "mad-pkey",
                 port.id(),
-                format_args!("queue pair {} does not admit P_Key {}", arrival.qpn, arrival.pkey),
+                format_args!(
+                    "queue pair {} does not admit P_Key {}",
+                    arrival.wanted.qpn, arrival.wanted.pkey
+                ),
             );
             return None;
         };
-        if arrival.qkey != queue_pair.qkey {
+        if arrival.wanted.qkey != queue_pair.qkey {
             port.count(Counter::QKeyViolations, 1);
             self.raise_trap(
                 port,
-                &traps::bad_key(port, TrapNumber::BAD_Q_KEY, arrival.qkey.0, arrival),
+                &traps::bad_key(port, TrapNumber::BAD_Q_KEY, arrival.wanted.qkey.0, arrival),
             );
             self.explain_unwanted(
                 "mad-qkey",
                 port.id(),
                 format_args!(
                     "it has Q_Key {}, and queue pair {} has {}",
-                    arrival.qkey, arrival.qpn, queue_pair.qkey
+                    arrival.wanted.qkey, arrival.wanted.qpn, queue_pair.qkey
                 ),
             );
             return None;
@@ -243,6 +246,11 @@ impl Server<'_> {
     /// Sends `mad` back in the name of the port itself.
     pub(super) fn answer_mad(&mut self, incoming: &Incoming<'_>, mad: Mad) {
         self.transmit(None, &incoming.queue_pair, &incoming.address, mad);
+    }
+
+    pub(super) fn drop_malformed(&self, port: PortId, cause: std::fmt::Arguments<'_>) {
+        self.count(port, None, |counts| &mut counts.malformed);
+        self.explain_unwanted("mad-malformed", port, cause);
     }
 
     fn explain_unwanted(&self, rule: &'static str, port: PortId, cause: std::fmt::Arguments<'_>) {

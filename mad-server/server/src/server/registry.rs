@@ -20,6 +20,10 @@ use crate::state::AgentRow;
 /// An alternate queue pair's number is this plus its agent's index. No adapter gives these out.
 const FIRST_ALTERNATE: u32 = 0xfe_0000;
 
+pub fn is_alternate(qpn: Qpn) -> bool {
+    qpn.0 >> 16 == FIRST_ALTERNATE >> 16
+}
+
 impl Agent {
     /// Never zero, and not soon the same again.
     pub(super) fn tag(&self) -> u32 {

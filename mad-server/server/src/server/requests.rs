@@ -68,7 +68,6 @@ impl<'a> Server<'a> {
             Request::ClientStatistics => {
                 return Ok(Reply::Statistics(self.state.client_statistics.get(client.index())));
             }
-            Request::SetLoss(loss) => self.state.loss.set(self.step, &loss.into()),
         }
         Ok(Reply::Done)
     }

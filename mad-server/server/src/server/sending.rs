@@ -7,14 +7,14 @@ use softib_ipc::channel::{Badge, ClientId};
 use softib_ipc::field;
 use softib_ipc::memory::clock;
 use softib_ipc::store::Key;
-use softib_mad_protocol::{Address, Event, EventKind, Expect, Outgoing, Refusal, limits};
-use softib_runtime::{Explanation, Severity};
+use softib_mad_protocol::{Event, EventKind, Expect, Outgoing, Refusal, limits};
+
 use softib_wire::mad::rmpp::{self, RmppHeader};
 use softib_wire::mad::{Header, MAD_SIZE, Mad, Method};
 use zerocopy::FromZeros;
 
 use super::{Agent, Server, Timer};
-use crate::link::{Dropped, QueuePair};
+
 use crate::state::{Chain, ClientRow, Expectation, Identity, Phase, Standing, Transaction};
 
 /// An event about what a client sent.
@@ -145,35 +145,6 @@ impl Server<'_> {
             self.remove_terminating(&row.response_identity());
         }
         Ok(key)
-    }
-
-    /// Puts one MAD on the link, and lets the other end deal with it.
-    pub(super) fn transmit(
-        &mut self,
-        client: Option<ClientId>,
-        from: &QueuePair,
-        to: &Address,
-        mut mad: Mad,
-    ) {
-        self.count(to.port, client, |counts| &mut counts.sent);
-        match self.link.carry(self.step, from, to, &mut mad) {
-            Ok(arrival) => self.receive(arrival, &mad),
-            Err(Dropped::ByChance) => {}
-            Err(cause) if client.is_some() => self.explain_drop(to, &mad, &cause),
-            Err(_) => {}
-        }
-    }
-
-    fn explain_drop(&self, to: &Address, mad: &Mad, cause: &Dropped) {
-        let (class, source) = (mad.class(), self.port_name(to.port));
-        let explanation = Explanation::new(
-            "mad-dropped",
-            format_args!("a MAD of class {class} from {source} was dropped: {cause}"),
-        );
-        // Subnet managers find out what is there by trying.
-        let severity =
-            if class.is_subnet_management() { Severity::Warning } else { Severity::Error };
-        self.explain(to.port, explanation.severity(severity));
     }
 
     pub(super) fn handle_transaction_timer(&mut self, key: Key<Transaction>) {

@@ -17,6 +17,7 @@ pub enum Timer {
     Transaction(u64),
     Reception(u64),
     Trap(u64),
+    Parcel(u64),
 }
 
 #[derive(Default)]
@@ -32,11 +33,14 @@ impl Timers {
             .receptions
             .iter()
             .map(|(key, row)| (row.deadline, Timer::Reception(key.to_bits())));
+        let parcels =
+            state.parcels.iter().map(|(key, row)| (row.deadline, Timer::Parcel(key.to_bits())));
         let traps = state.traps.iter().map(|(key, row)| (row.deadline, Timer::Trap(key.to_bits())));
         Self(
             transactions
                 .chain(receptions)
                 .chain(traps)
+                .chain(parcels)
                 .filter(|(deadline, _)| *deadline != 0)
                 .collect(),
         )
@@ -68,6 +72,7 @@ impl Server<'_> {
                     self.handle_reception_timer(Key::from_bits(key))
                 }
                 Some(&(_, Timer::Trap(key))) => self.send_trap(Key::from_bits(key)),
+                Some(&(_, Timer::Parcel(key))) => self.deliver_parcel(Key::from_bits(key)),
                 None => return,
             }
         }

@@ -12,13 +12,14 @@ use softib_mad_protocol::{Statistics, limits};
 pub use packets::{Chain, Packets};
 pub use rows::*;
 
-use crate::link::LossState;
+use crate::gateway::GatewayState;
 
 /// An agent's index is half of its tag, and of its alternate queue pair's number.
 const AGENTS: u32 = 1 << 16;
 const TRANSACTIONS: u32 = 1 << 20;
 const RECEPTIONS: u32 = 1 << 16;
 const TRAPS: u32 = 1 << 18;
+const PARCELS: u32 = 1 << 16;
 const PACKETS: u32 = 1 << 21;
 
 pub struct State {
@@ -35,7 +36,8 @@ pub struct State {
     terminating: Value<ListHead>,
     pub traps: Table<Trap>,
     pub packets: Packets,
-    pub loss: Value<LossState>,
+    pub parcels: Table<Parcel>,
+    pub gateway: GatewayState,
 }
 
 impl State {
@@ -52,7 +54,8 @@ impl State {
             terminating: layout.value(),
             traps: layout.table(TRAPS),
             packets: Packets::new(layout, PACKETS),
-            loss: layout.value(),
+            parcels: layout.table(PARCELS),
+            gateway: GatewayState::new(layout),
         }
     }
 

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::Chain;
 use crate::agents::m_key::Lease;
 use crate::agents::traps::Observation;
-use crate::link::QueuePair;
+use crate::link::{Arrival, QueuePair};
 use crate::rmpp::{Receiver, Sender};
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -213,6 +213,16 @@ pub struct Reception {
     pub segments: Chain,
     /// The window that the sender of a request has offered for the response.
     pub response_window: u32,
+}
+
+/// A MAD that a fault holds back on its link.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Parcel {
+    pub deadline: u64,
+    pub arrival: Arrival,
+    pub reserved: u32,
+    pub mad: Mad,
 }
 
 /// A trap that no manager has repressed yet.

@@ -94,7 +94,10 @@ impl Turn<'_> {
     /// Gives the caller an original handle of an object.
     pub fn hold(&self, key: Key<Record>) -> Result<Handle<Record>, Refusal> {
         let kind = self.ledger.record(key).kind();
-        let quota = quota(&self.fabric.settings.quotas, kind);
+        let quota = quota(
+            if self.is_for_the_fabric() { &Quotas::MOST } else { &self.fabric.settings.quotas },
+            kind,
+        );
         let count = self.update_client(|client| {
             *client.counts.of(kind) += 1;
             *client.counts.of(kind)
