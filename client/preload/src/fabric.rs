@@ -65,6 +65,11 @@ pub fn invalid(field: &str, value: impl Display) -> Errno {
     Errno::INVAL
 }
 
+pub fn invalid_setting(variable: &str, value: &str, choices: &str) {
+    let text = format_args!("`{variable}` is `{}`", value.escape_debug());
+    explain(Explanation::new("unknown-value", text).fix(format_args!("set it to {choices}")));
+}
+
 /// Refuses what libibverbs can ask for, but the adapter does not have.
 #[cold]
 pub fn unsupported(what: impl Display) -> Errno {

@@ -9,7 +9,7 @@ use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockReadGuard};
 
 use softib_sdk::raw::{Context, SharedReceiveQueue};
 
-use crate::adoption::Adoptions;
+use crate::adoption::{AdoptedRanges, Adoptions};
 use crate::lock;
 use crate::verbs::{CompletionQueue, QueuePair, Slab};
 
@@ -22,6 +22,7 @@ pub struct Process {
     pub completion_queues: Slab<CompletionQueue>,
     pub shared_queues: Slab<SharedReceiveQueue>,
     pub adoptions: Mutex<Adoptions>,
+    pub adopted_ranges: AdoptedRanges,
     /// Read by `munmap`, which allocators call: nothing is allocated or freed under this lock.
     contexts: RwLock<Vec<Context>>,
     changing_contexts: Mutex<()>,

@@ -8,13 +8,27 @@ use rustix::mm::MprotectFlags;
 const LARGEST_GUARD: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    pub addresses: Range<usize>,
-    pub protection: MprotectFlags,
+struct Mapping {
+    addresses: Range<usize>,
+    protection: MprotectFlags,
     is_shared: bool,
     offset: usize,
-    inode: u64,
+    /// The device's two numbers, and the inode.
+    file: (usize, usize, u64),
     is_anonymous: bool,
+    /// Of a tool that keeps its own account of the program's memory.
+    is_checker: bool,
+}
+
+/// A second mapping of some shared pages.
+#[derive(Clone, Copy, Debug)]
+pub struct Alias {
+    pub start: usize,
+    pub length: usize,
+    pub protection: MprotectFlags,
+    /// Where the same pages are in the first mapping.
+    pub source: usize,
+    pub file_offset: usize,
 }
 
 pub struct Maps(Vec<Mapping>);
@@ -46,30 +60,31 @@ impl Maps {
         covered >= range.end
     }
 
-    /// Every other place where pages of the shared memory at `original` are mapped, each with the
-    /// address in `original` of its first page.
-    pub fn aliases(&self, original: &Range<usize>) -> Vec<(Mapping, usize)> {
+    pub fn has_memory_checker(&self) -> bool {
+        self.0.iter().any(|mapping| mapping.is_checker)
+    }
+
+    /// Every other place where pages of the shared memory at `original` are mapped.
+    pub fn aliases(&self, original: &Range<usize>) -> Vec<Alias> {
         let Some(home) = self.0.iter().find(|mapping| mapping.addresses.contains(&original.start))
         else {
             return Vec::new();
         };
         let first = home.offset + (original.start - home.addresses.start);
-        let others = self
-            .0
-            .iter()
-            .filter(|other| other.is_shared && other.inode == home.inode && *other != home);
-        let clipped = others.filter_map(|other| {
-            let start = first.max(other.offset);
+        let is_other =
+            |other: &&Mapping| other.is_shared && other.file == home.file && *other != home;
+        let clip = |other: &Mapping| {
+            let file_offset = first.max(other.offset);
             let end = (first + original.len()).min(other.offset + other.addresses.len());
-            let address = |offset| other.addresses.start + (offset - other.offset);
-            (start < end).then(|| {
-                (
-                    Mapping { addresses: address(start)..address(end), ..*other },
-                    original.start + (start - first),
-                )
+            (file_offset < end).then(|| Alias {
+                start: other.addresses.start + (file_offset - other.offset),
+                length: end - file_offset,
+                protection: other.protection,
+                source: original.start + (file_offset - first),
+                file_offset,
             })
-        });
-        clipped.collect()
+        };
+        self.0.iter().filter(is_other).filter_map(clip).collect()
     }
 }
 
@@ -84,7 +99,9 @@ fn parse_line(line: &str) -> Option<Mapping> {
     let mut words = line.split_whitespace();
     let hexadecimal = |text| usize::from_str_radix(text, 16).ok();
     let ((start, end), rights) = (words.next()?.split_once('-')?, words.next()?);
-    let (offset, inode) = (hexadecimal(words.next()?)?, words.nth(1)?.parse().ok()?);
+    let (offset, (major, minor)) = (hexadecimal(words.next()?)?, words.next()?.split_once(':')?);
+    let file = (hexadecimal(major)?, hexadecimal(minor)?, words.next()?.parse().ok()?);
+    let name = words.next().unwrap_or_default();
     let letters =
         [('r', MprotectFlags::READ), ('w', MprotectFlags::WRITE), ('x', MprotectFlags::EXEC)];
     Some(Mapping {
@@ -96,10 +113,11 @@ fn parse_line(line: &str) -> Option<Mapping> {
             .collect(),
         is_shared: rights.ends_with('s'),
         offset,
-        inode,
-        is_anonymous: words
-            .next()
-            .is_none_or(|name| name == "[heap]" || name.starts_with("[anon:")),
+        file,
+        is_anonymous: matches!(name, "" | "[heap]") || name.starts_with("[anon:"),
+        is_checker: ["/libasan.", "/libtsan.", "/libclang_rt.", "/vgpreload_"]
+            .iter()
+            .any(|tool| name.contains(tool)),
     })
 }
 
@@ -130,7 +148,7 @@ mod tests {
     #[test]
     fn an_alias_is_cut_to_the_pages_in_question() {
         let aliases = Maps::parse(MAPS).aliases(&(0x12000..0x18000));
-        let [(alias, source)] = &aliases[..] else { panic!("{aliases:?}") };
-        assert_eq!((alias.addresses.clone(), *source), (0xb000..0xd000, 0x12000));
+        let [alias] = &aliases[..] else { panic!("{aliases:?}") };
+        assert_eq!((alias.start, alias.length, alias.source), (0xb000, 0x2000, 0x12000));
     }
 }

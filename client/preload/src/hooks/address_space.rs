@@ -1,11 +1,15 @@
 //! Calls that take memory away from under the adapter. No page is pinned, so both ends must know.
 
 use std::ffi::{OsStr, c_char, c_int, c_void};
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use rustix::param::page_size;
+
 use super::{as_system_call, c_string};
+use crate::adoption;
 use crate::process::Process;
 
 type Text = *const c_char;
@@ -13,12 +17,19 @@ type List = *const Text;
 
 wrap! {
     fn [munmap](address: *mut c_void, length: usize) -> c_int = |next| {
-        unmapping(address, length);
+        unmapping(address, length, adoption::unmapping);
         next(address, length)
+    };
+    fn [madvise](address: *mut c_void, length: usize, advice: c_int) -> c_int = |next| {
+        let discards = matches!(advice, libc::MADV_DONTNEED | libc::MADV_FREE);
+        let process = Process::existing().filter(|_| discards);
+        let was_adopted = process.is_some_and(|process| adoption::discarding(process, &pages(address, length)));
+        // Shared pages refuse to be freed lazily.
+        next(address, length, if was_adopted { libc::MADV_DONTNEED } else { advice })
     };
     fn [mremap](address: *mut c_void, length: usize, new_length: usize, flags: c_int, target: *mut c_void)
         -> *mut c_void = |next| {
-        unmapping(address, length);
+        unmapping(address, length, adoption::remapping);
         next(address, length, new_length, flags, target)
     };
     fn [execve](path: Text, arguments: List, environment: List) -> c_int = |next| {
@@ -43,13 +54,23 @@ wrap! {
     };
 }
 
+/// The pages that a call affects: none if the kernel is going to refuse the address.
+fn pages(address: *mut c_void, length: usize) -> Range<usize> {
+    let length = length
+        .checked_next_multiple_of(page_size())
+        .filter(|_| address.addr().is_multiple_of(page_size()));
+    address.addr()..length.and_then(|length| address.addr().checked_add(length)).unwrap_or(0)
+}
+
 /// The library itself copies small messages, and must not fault on a buffer that is gone.
-fn unmapping(address: *mut c_void, length: usize) {
+fn unmapping(address: *mut c_void, length: usize, release_adopted: fn(&Process, &Range<usize>)) {
     if let Some(process) = Process::existing() {
+        let pages = pages(address, length);
+        release_adopted(process, &pages);
         process
             .contexts()
             .iter()
-            .for_each(|context| context.memory_unmapped(address as u64, length as u64));
+            .for_each(|context| context.memory_unmapped(pages.start as u64, pages.len() as u64));
     }
 }
 

@@ -37,6 +37,8 @@ messages! {
         Range { address: u64, length: u64 },
         /// The same, where the caller has mapped a segment: the server then copies directly.
         Segment { address: u64, length: u64, placement: Placement },
+        /// The same, where only `mapped` bytes, after the first `skipped`, are the segment's.
+        PartlySegment { address: u64, length: u64, skipped: u64, mapped: u64, placement: Placement },
         Buffers(BufferList),
         /// All of the caller's memory, by its own addresses: a DMA region.
         AddressSpace,

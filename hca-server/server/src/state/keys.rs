@@ -31,6 +31,9 @@ pub struct Backing {
     /// Without `entries`: the first byte's address in the owner's process. With them: how many
     /// bytes of the list lie before it.
     pub address: u64,
+    /// Without `entries`: the start and the end of the addresses that lie in the segment. If the
+    /// first byte is not among them, `placement` is where it would be.
+    pub mapped: [u64; 2],
     /// The length of the buffer list, or 0 for a plain range.
     pub entries: u32,
     /// The longest list that a fast registration may give.
@@ -38,6 +41,12 @@ pub struct Backing {
 }
 
 impl Backing {
+    /// Whether the first byte of a plain range lies in a segment.
+    #[inline]
+    pub fn starts_mapped(&self) -> bool {
+        (self.mapped[0]..self.mapped[1]).contains(&self.address)
+    }
+
     /// The same memory from `offset` on.
     pub fn from(mut self, offset: u64) -> Self {
         self.address = self.address.wrapping_add(offset);

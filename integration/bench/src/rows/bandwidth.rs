@@ -1,5 +1,7 @@
 //! The bandwidth and message rate that unchanged programs see.
 
+use std::convert::identity;
+
 use super::{KIB, MIB};
 use crate::floors;
 use crate::plot::Plot;
@@ -10,16 +12,20 @@ use crate::tools::{qperf, sdk, ucx};
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
     for size in [64 * KIB, MIB, 8 * MIB] {
-        let row = |program, against| {
+        let row = |program, against, mode: fn(Perftest) -> Perftest| {
             let name =
                 format!("bandwidth/{program}/{}/{against}", size_name(size).replace(' ', ""));
-            Row::new(name, Perftest::new(program, size).bandwidth())
+            Row::new(name, mode(Perftest::new(program, size)).bandwidth())
         };
         for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"] {
-            rows.push(row(program, "floor").beside(floors::two_copies(size)).at_least(0.9));
+            rows.extend([
+                row(program, "floor", Perftest::with_two_copies)
+                    .beside(floors::two_copies(size))
+                    .at_least(0.9),
+                row(program, "tcp", identity).beside(qperf::bandwidth(size)).at_least(2.0),
+                row(program, "ucx", identity).beside(ucx::bandwidth(size)).at_least(1.0),
+            ]);
         }
-        rows.push(row("ib_write_bw", "tcp").beside(qperf::bandwidth(size)).at_least(1.0));
-        rows.push(row("ib_write_bw", "ucx").beside(ucx::bandwidth(size)));
     }
     let small = Perftest::new("ib_write_bw", 8);
     let listed = small.clone().options("-l 32");

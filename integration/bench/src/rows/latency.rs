@@ -14,7 +14,10 @@ pub fn rows() -> Vec<Row> {
         let row = |against, figure| Row::new(format!("latency/{program}/{against}"), figure);
         rows.extend([
             row("tcp", test.median()).beside(qperf::latency(2)).at_most(0.25),
-            row("floor", test.median()).beside(floors::hand_off(Memory::ProcessVm)).at_most(1.25),
+            row("floor", test.median()).beside(floors::hand_off(Memory::Mapped)).at_most(1.25),
+            row("two-copy-floor", test.clone().with_two_copies().median())
+                .beside(floors::hand_off(Memory::ProcessVm))
+                .at_most(1.25),
             row("p99", test.p99()).beside(test.median()).at_most(3.0),
         ]);
     }

@@ -32,6 +32,7 @@ pub struct Perftest {
     one_cpu: bool,
     strict: bool,
     beside_bulk: bool,
+    two_copies: bool,
     switches: usize,
 }
 
@@ -45,6 +46,7 @@ impl Perftest {
             one_cpu: false,
             strict: false,
             beside_bulk: false,
+            two_copies: false,
             switches: 1,
         }
     }
@@ -70,6 +72,11 @@ impl Perftest {
 
     pub fn strict(self) -> Self {
         Self { strict: true, ..self }
+    }
+
+    /// Turns page adoption off, so that the server copies twice, by system calls.
+    pub fn with_two_copies(self) -> Self {
+        Self { two_copies: true, ..self }
     }
 
     /// Puts a chain of switches between the hosts.
@@ -148,6 +155,7 @@ impl Perftest {
         parts.extend(self.one_cpu.then(|| "one CPU".to_owned()));
         parts.extend(self.beside_bulk.then(|| "beside a bulk stream".to_owned()));
         parts.extend(self.strict.then(|| "strict".to_owned()));
+        parts.extend(self.two_copies.then(|| "no page adoption".to_owned()));
         parts.extend((self.switches > 1).then(|| format!("{} switches", self.switches)));
         parts.join(", ")
     }
@@ -158,7 +166,8 @@ impl Perftest {
         let pinned =
             if self.one_cpu { format!("taskset -c {}", bench.cpu(0)) } else { String::new() };
         let sized = if program.contains("atomic") { String::new() } else { format!("-s {size}") };
-        let command = format!("{pinned} {program} -F {sized} {length} {options}");
+        let setting = if self.two_copies { "env SOFTIB_ADOPT_PAGES=off" } else { "" };
+        let command = format!("{setting} {pinned} {program} -F {sized} {length} {options}");
         let (first, last) = (FIRST_PORT, FIRST_PORT + self.pairs - 1);
         let bulk = if self.beside_bulk { BULK_STREAM } else { "" };
         let topology = tempfile::NamedTempFile::new()?;

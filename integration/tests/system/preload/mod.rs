@@ -1,5 +1,6 @@
 //! Unchanged programs on the preload library.
 
+mod adoption;
 mod files;
 mod middleware;
 mod perftest;

@@ -11,15 +11,18 @@ fn measure(options: &str, operations: &[&str], measure: &str, arguments: &str, s
     for operation in operations {
         let output =
             pair(options, format!("ib_{operation}_{measure} -F -n 20 {arguments}")).succeeds();
-        let is_result = |line: &str| {
-            let figures: Vec<f64> =
-                line.split_whitespace().map_while(|word| word.parse().ok()).collect();
-            figures.len() >= 5
-                && size.is_none_or(|size| figures[0] == f64::from(size))
-                && figures[1] >= 20.0
-        };
-        assert!(output.stdout.lines().any(is_result), "no result in\n{}", output.stdout);
+        assert!(has_result(&output.stdout, size), "no result in\n{}", output.stdout);
     }
+}
+
+fn has_result(table: &str, size: Option<u32>) -> bool {
+    table.lines().any(|line| {
+        let figures: Vec<f64> =
+            line.split_whitespace().map_while(|word| word.parse().ok()).collect();
+        figures.len() >= 5
+            && size.is_none_or(|size| figures[0] == f64::from(size))
+            && figures[1] >= 20.0
+    })
 }
 
 #[track_caller]
@@ -84,4 +87,12 @@ fn events_lists_and_comparisons_run() {
 #[test]
 fn every_operation_runs_over_roce() {
     measure("--link roce", ALL, "bw", "", None);
+}
+
+#[test]
+fn every_operation_runs_without_page_adoption() {
+    for operation in ALL {
+        let test = pair("", format!("ib_{operation}_bw -F -n 20")).env("SOFTIB_ADOPT_PAGES", "off");
+        assert!(has_result(&test.succeeds().stdout, None));
+    }
 }

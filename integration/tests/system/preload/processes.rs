@@ -7,11 +7,12 @@ use super::compile;
 #[track_caller]
 fn passes(name: &str, flags: &str) {
     let fabric = Fabric::start("");
-    // LeakSanitizer needs `ptrace`, which containers often forbid.
-    fabric
-        .exec("host1", compile(&fabric, name, flags))
-        .env("LSAN_OPTIONS", "detect_leaks=0")
-        .succeeds();
+    let program = compile(&fabric, name, flags);
+    for adoption in ["safe", "off"] {
+        // LeakSanitizer needs `ptrace`, which containers often forbid.
+        let run = fabric.exec("host1", &program).env("LSAN_OPTIONS", "detect_leaks=0");
+        run.env("SOFTIB_ADOPT_PAGES", adoption).succeeds();
+    }
 }
 
 #[test]
@@ -59,14 +60,8 @@ fn data_moves_where_process_vm_calls_are_forbidden() {
     let sandbox = Sandbox::new();
     let (forbid, program) =
         (compile(&sandbox, "without_process_vm", ""), compile(&sandbox, "threads", "-libverbs"));
-    sandbox.program([&forbid, "softib", "run", "--", &program]).succeeds();
-}
-
-#[test]
-fn adopted_pages_keep_their_contents_under_overlap_unmapping_fork_and_threads() {
-    let fabric = Fabric::start("");
-    for name in ["adoption", "fork", "threads"] {
-        let program = compile(&fabric, name, "-libverbs -pthread");
-        fabric.exec("host1", program).env("SOFTIB_ADOPT_PAGES", "1").succeeds();
-    }
+    sandbox
+        .program([&forbid, "softib", "run", "--", &program])
+        .env("SOFTIB_ADOPT_PAGES", "off")
+        .succeeds();
 }

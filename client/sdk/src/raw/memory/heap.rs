@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::{Deref, Range};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -44,6 +44,7 @@ struct State {
 struct Segment {
     memory: SharedMemory,
     number: u32,
+    file: OwnedFd,
 }
 
 /// A part of a segment, zero at first. Dropping it frees it.
@@ -129,7 +130,7 @@ impl State {
         let (memory, file) = SharedMemory::create("softib-segment", bytes)?;
         let (added, _) =
             connection.exchange(AddSegment { bytes: bytes as u64 }, &[file.as_fd()])?;
-        let segment = Segment { memory, number: added.number };
+        let segment = Segment { memory, number: added.number, file };
         self.free.give(segment.span(), &segment.span());
         self.segments.push(segment);
         Ok(())
@@ -178,6 +179,13 @@ impl Block {
 
     pub fn placement(&self) -> Placement {
         self.placement
+    }
+
+    /// The segment's file, in which the block lies at its [`placement`](Self::placement).
+    pub fn file(&self) -> Result<OwnedFd> {
+        let state = lock(&self.heap.state);
+        let segment = state.segment_at(self.address() as usize).expect("blocks lie in segments");
+        Ok(segment.file.try_clone()?)
     }
 
     /// Keeps the block from ever being used again, because the server may still touch it.

@@ -47,7 +47,9 @@ impl Regions {
 
     fn start(&self, memory: &Memory, local_keys: &LocalKeys) -> Option<u64> {
         match memory {
-            Memory::Range { address, .. } | Memory::Segment { address, .. } => Some(*address),
+            Memory::Range { address, .. }
+            | Memory::Segment { address, .. }
+            | Memory::PartlySegment { address, .. } => Some(*address),
             Memory::SameAs(region) => self.keys.start(*local_keys.get(region)?),
             _ => None,
         }

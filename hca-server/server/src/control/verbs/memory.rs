@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use softib_hca_protocol::queues::{Access, ListEntry};
+use softib_hca_protocol::queues::{Access, ListEntry, Placement};
 use softib_hca_protocol::{BufferList, Features, Memory, Refusal};
 use softib_ipc::field;
 use softib_ipc::store::Key;
@@ -44,9 +44,11 @@ impl Turn<'_> {
                 self.check_pinnable(address, length, access).map(|()| extent)
             }
             Memory::Segment { address, length, placement } => {
-                let extent = self.range(address, length, access)?;
-                let (segment, _) = self.place(placement, length as usize)?;
-                Ok(Extent { backing: Backing { placement, ..extent.backing }, segment, ..extent })
+                self.map_part(self.range(address, length, access)?, 0, length, placement)
+            }
+            Memory::PartlySegment { address, length, skipped, mapped, placement } => {
+                let extent = self.find_memory(&Memory::Range { address, length }, access)?;
+                self.map_part(extent, skipped, mapped, placement)
             }
             Memory::Buffers(list) => self.find_buffers(list, self.limits().region_buffers, access),
             Memory::SameAs(region) => {
@@ -54,6 +56,23 @@ impl Turn<'_> {
                 Ok(Extent { locked_bytes: 0, ..extent })
             }
         }
+    }
+
+    /// Says that `mapped` bytes of a range, after the first `skipped`, lie at `placement`.
+    fn map_part(
+        &self,
+        range: Extent,
+        skipped: u64,
+        mapped: u64,
+        mut placement: Placement,
+    ) -> Result<Extent, Refusal> {
+        Refusal::check_range("skipped", skipped, 0..=range.length)?;
+        Refusal::check_range("mapped", mapped, 0..=range.length - skipped)?;
+        let (segment, _) = self.place(placement, mapped as usize)?;
+        placement.offset = placement.offset.wrapping_sub(skipped);
+        let start = range.backing.address + skipped;
+        let backing = Backing { placement, mapped: [start, start + mapped], ..range.backing };
+        Ok(Extent { backing, segment, ..range })
     }
 
     /// The memory of a registered region, checked again for other rights.

@@ -149,14 +149,26 @@ impl Grant {
                 .listed_spans(world, backing.address, length, spans)
                 .ok_or(KeyProblem::BadList);
         }
-        spans.push(if backing.placement.is_some() {
-            let segment = world.segment(self.row.context, backing.placement.segment);
-            segment
-                .and_then(|memory| Span::mapped(memory, backing.placement.offset as usize, length))
-                .ok_or(KeyProblem::Invalid)?
-        } else {
-            Span::foreign(backing.address, length)
-        });
+        let [head, before_tail] = backing
+            .mapped
+            .map(|edge| edge.saturating_sub(backing.address).min(length.into()) as u32);
+        if head == before_tail {
+            spans.push(Span::foreign(backing.address, length));
+            return Ok(());
+        }
+        if head > 0 {
+            spans.push(Span::foreign(backing.address, head));
+        }
+        let offset = backing.from(head.into()).placement.offset as usize;
+        let segment = world.segment(self.row.context, backing.placement.segment);
+        let mapped = segment.and_then(|memory| Span::mapped(memory, offset, before_tail - head));
+        spans.push(mapped.ok_or(KeyProblem::Invalid)?);
+        if before_tail < length {
+            spans.push(Span::foreign(
+                backing.address + u64::from(before_tail),
+                length - before_tail,
+            ));
+        }
         Ok(())
     }
 

@@ -133,10 +133,7 @@ impl<'a> Batch<'a> {
     fn carry(&self, purpose: &Purpose, piece: Piece, offset: u32, length: u32) -> Option<Carried> {
         let grant =
             purpose.check(self.world, piece.key, piece.address, piece.length.into()).ok()?;
-        if offset + length > piece.length
-            || !grant.is_plain()
-            || grant.row.backing.placement.is_some()
-        {
+        if offset + length > piece.length || !grant.is_plain() || grant.backing().starts_mapped() {
             return None;
         }
         let mut bytes = [0; CARRIED_BYTES];
