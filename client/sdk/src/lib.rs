@@ -7,6 +7,7 @@
 //! ```
 
 pub mod cm;
+pub mod dat;
 mod error;
 mod fabric;
 pub mod mad;

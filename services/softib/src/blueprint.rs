@@ -17,6 +17,7 @@ const SERVICES: &[Service] = &[
     Service { name: "mad", reach: Reach::Nothing, serve: softib_mad_server::serve },
     Service { name: "sm", reach: Reach::Nothing, serve: softib_subnet_manager::serve },
     Service { name: "cm", reach: Reach::Nothing, serve: softib_cm_server::serve },
+    Service { name: "dapl", reach: Reach::Nothing, serve: softib_dapl_server::serve },
 ];
 
 pub const BLUEPRINT: Blueprint = Blueprint {

@@ -8,6 +8,8 @@ use std::{env, io};
 
 use softib_runtime::{Host, Location, environment};
 
+use crate::dat_registry;
+
 pub const PRELOAD_LIBRARY: &str = "libsoftib_preload.so";
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +39,10 @@ pub fn command(location: &Location, host: &Host, words: &[OsString]) -> Command 
         .env(environment::FABRIC, location.directory())
         .env(environment::HOST, &host.name)
         .env("LD_PRELOAD", preload_list(&env::var_os("LD_PRELOAD").unwrap_or_default(), &library));
+    // A full disk is no reason to keep from running the many programs that do not use DAT.
+    if let Ok(registry) = dat_registry::write(location.directory()) {
+        command.env(dat_registry::VARIABLE, registry);
+    }
     if let Ok(program) = env::current_exe() {
         if let Some(path) = path_that_finds(&program) {
             command.env("PATH", path);

@@ -3,6 +3,7 @@
 mod blueprint;
 mod commands;
 mod doctor;
+mod dat_registry;
 mod explanations;
 mod isolation;
 mod launch;

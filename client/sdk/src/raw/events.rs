@@ -20,6 +20,11 @@ impl Events {
         Self(receiver)
     }
 
+    /// Whether no event waits. It makes no system call.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn try_next(&self) -> Result<Option<Event>> {
         Ok(self.0.pop()?.map(|event| event.decode()))
     }

@@ -52,15 +52,31 @@ impl<'a> SendBatch<'a> {
     /// [`Context::register`].
     #[inline]
     pub unsafe fn push(&mut self, header: SendHeader, pieces: &[Piece]) -> Result<(), PostError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.push_copying::<CARRIED_BYTES>(header, pieces) }
+    }
+
+    /// Like [`push`](Self::push), but data of up to `MOST` bytes travels in the request if the
+    /// queue has room for that and the keys are good.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push).
+    #[inline]
+    pub unsafe fn push_copying<const MOST: usize>(
+        &mut self,
+        header: SendHeader,
+        pieces: &[Piece],
+    ) -> Result<(), PostError> {
         if SendOpcode::try_from(header.opcode).is_ok_and(SendOpcode::sends_payload) {
             if header.flags.contains(SendFlags::INLINE) {
                 // SAFETY: the caller's promise.
                 return unsafe { self.push_inline_pieces(header, pieces) };
             }
-            let (mut bytes, regions) = ([0; CARRIED_BYTES], self.bell.context.regions());
-            if self.may_copy_early(&header, pieces)
+            let (mut bytes, regions) = ([0; MOST], self.bell.context.regions());
+            let room = MOST.min(self.ring.geometry().inline_room());
+            if self.may_copy_early(&header, pieces, room)
                 // SAFETY: whoever registered the memory keeps it mapped.
-                && let Some(length) = unsafe { regions.gather(pieces, self.domain, &mut bytes) }
+                && let Some(length) = unsafe { regions.gather(pieces, self.domain, &mut bytes[..room]) }
             {
                 return self.write(header, Payload::Inline(&bytes[..length]));
             }
@@ -93,8 +109,8 @@ impl<'a> SendBatch<'a> {
 
     /// A fenced request must see what earlier reads bring, and strict mode watches the buffer.
     #[inline]
-    fn may_copy_early(&self, header: &SendHeader, pieces: &[Piece]) -> bool {
-        pieces.first().is_some_and(|piece| piece.length as usize <= CARRIED_BYTES)
+    fn may_copy_early(&self, header: &SendHeader, pieces: &[Piece], room: usize) -> bool {
+        pieces.first().is_some_and(|piece| piece.length as usize <= room)
             && pieces.len() <= self.ring.geometry().max_pieces.into()
             && !header.flags.contains(SendFlags::FENCE)
             && !self.bell.context.attributes().strict

@@ -27,6 +27,7 @@ pub use domain::{DatagramDomain, ProtectionDomain, XrcDomain};
 pub use memory::{
     Area, Buffer, NewMemory, Region, RegionPool, RemoteSlice, ReservedKey, Slice, Window,
 };
+pub(crate) use memory::within;
 pub use object::Resource;
 pub use queue_pair::{
     Changes, EndToEndContext, Membership, PathOptions, QueuePair, QueuePairBuilder, ReservedNumber,

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
-use softib_hca_protocol::queues::{Access, CARRIED_BYTES, Piece};
+use softib_hca_protocol::queues::{Access, Piece};
 use softib_hca_protocol::{
     Destroy, MapPooledRegion, Memory, ProtectionDomainHandle, RegionAttributes, RegionHandle,
     RegisterRegion, ReregisterRegion, ReserveKey,
@@ -69,7 +69,7 @@ impl Regions {
         &self,
         pieces: &[Piece],
         domain: ProtectionDomainHandle,
-        bytes: &mut [u8; CARRIED_BYTES],
+        bytes: &mut [u8],
     ) -> Option<usize> {
         let mut filled = 0;
         for piece in pieces {

@@ -31,7 +31,7 @@ use std::ops::{Bound, Range, RangeBounds};
 /// If `range` does not lie within `length` bytes.
 #[inline]
 #[track_caller]
-fn within(range: impl RangeBounds<usize>, length: usize) -> Range<usize> {
+pub(crate) fn within(range: impl RangeBounds<usize>, length: usize) -> Range<usize> {
     let start = match range.start_bound() {
         Bound::Included(&start) => start,
         Bound::Excluded(&before) => before.saturating_add(1),
