@@ -1,6 +1,7 @@
 //! Tests of the whole system, by area.
 
 mod adapters;
+mod dat;
 mod mad;
 mod preload;
 mod sdk;

@@ -1,4 +1,4 @@
-//! The parts of DAT that the provider refuses. Each of these ignores its arguments.
+//! The parts of DAT that the provider refuses, whatever the arguments. libdat2 exports none of them.
 
 use softib_sdk::dat::Refusal;
 
@@ -15,7 +15,6 @@ macro_rules! refused {
 refused! {
     endpoint_region: Unsupported, "a remote memory region for one endpoint";
     read_to_remote_region: Unsupported, "an RDMA read into a remote memory region";
-    // libdat2 has no way to call these.
     common_service_point: NotImplemented, "the common service point";
     send_with_invalidate: NotImplemented, "a send with invalidation";
     notifier_descriptor: NotImplemented, "a notification object with a descriptor";

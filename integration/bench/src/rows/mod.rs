@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod crowding;
+mod dat;
 mod footprint;
 mod ipc;
 mod latency;
@@ -21,7 +22,7 @@ pub fn all() -> Vec<Row> {
         latency::rows,
         bandwidth::rows,
         sdk::rows,
-        crowding::rows,
+        crowding::rows, dat::rows,
         scale::rows,
         resilience::rows,
         footprint::rows,
