@@ -11,8 +11,9 @@ const DATAGRAMS: &str = "ofa-v2-softib0-1u";
 const QUALIFIER: u16 = 20_000;
 const DTEST_PORT: &str = "15828";
 
-const TRANSACTIONS: &str = "-T T -i 10 -t 2 -w 2 -V \
-    client SR 4096 2 server RW 1000 3 client RR 100 1 server SR 256 1 client SR 8 1 server SR 8 1";
+/// `dapltest` aligns segments to 256 bytes, yet expects those of an RDMA to be contiguous.
+const TRANSACTIONS: &str = "-T T -i 10 -t 2 -w 2 -V client SR 4000 2 server RW 1024 3 \
+    server SR 200 1 client RW 100 1 client SR 8 1 server RR 512 2 client RR 10 1 server SR 8 1";
 
 /// `dapltest`'s server on `host1`, which its clients on `host2` reach through `provider`.
 struct Dapltest<'a> {
