@@ -5,7 +5,8 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each library's package and file.
-const LIBRARIES: &[(&str, &str)] = &[("softib-preload", "libsoftib_preload.so"), ("softib-dat", "libsoftib_dat.so")];
+const LIBRARIES: &[(&str, &str)] =
+    &[("softib-preload", "libsoftib_preload.so"), ("softib-dat", "libsoftib_dat.so")];
 
 /// Names a directory with libraries that are already built, which saves the nested build.
 const PREBUILT: &str = "SOFTIB_CLIENT_LIBRARIES";

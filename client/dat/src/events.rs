@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use softib_sdk::Status;
-use softib_sdk::dat::{self, Alarm, Completion, ConnectionEvent, ConnectionRequest, Kind, Operation};
+use softib_sdk::dat::{
+    self, Alarm, Completion, ConnectionEvent, ConnectionRequest, Kind, Operation,
+};
 
 use crate::calls::endpoint::EndpointEntry;
 use crate::calls::request;
@@ -98,7 +100,9 @@ impl Event {
     #[inline]
     pub fn new(open: &Arc<Open>, dispatcher: Handle, event: dat::Event) -> Self {
         let (number, data) = match event {
-            dat::Event::Completion(completion) => return Self::completed(open, dispatcher, &completion),
+            dat::Event::Completion(completion) => {
+                return Self::completed(open, dispatcher, &completion);
+            }
             dat::Event::Request(request) => (REQUEST, arrival(open, *request)),
             dat::Event::Connection(event) => (event.change.0, connection(open, &event)),
             dat::Event::Alarm(raised) => alarm(open, raised),
@@ -129,9 +133,11 @@ impl Event {
             _ => (TRANSFER, endpoint),
         };
         let (subject, status) = (open.handle_of(subject), transfer_status(status));
-        let transfer = TransferData { subject, cookie, status, length, operation: code, invalidated_key: 0 };
+        let transfer =
+            TransferData { subject, cookie, status, length, operation: code, invalidated_key: 0 };
         let (kind, immediate) = extended.unwrap_or_default();
-        let extension = Extension { kind, has_failed: (status != 0).into(), immediate, rest: [0; 13] };
+        let extension =
+            Extension { kind, has_failed: (status != 0).into(), immediate, rest: [0; 13] };
         Self { number, dispatcher, data: Data { transfer }, extension }
     }
 }
@@ -157,8 +163,11 @@ fn transfer_status(status: Status) -> u32 {
 fn arrival(open: &Arc<Open>, arrived: ConnectionRequest) -> Data {
     drop(crate::lock(&open.listening));
     let (service_point, qualifier) = (open.handle_of(arrived.service_point), arrived.qualifier);
-    let (request, local_address) = (request::admit(open, arrived), open.description.address.as_ptr());
-    Data { request: RequestData { service_point, local_address, qualifier, request, is_truncated: 0 } }
+    let (request, local_address) =
+        (request::admit(open, arrived), open.description.address.as_ptr());
+    Data {
+        request: RequestData { service_point, local_address, qualifier, request, is_truncated: 0 },
+    }
 }
 
 fn connection(open: &Open, event: &ConnectionEvent) -> Data {
@@ -167,7 +176,13 @@ fn connection(open: &Open, event: &ConnectionEvent) -> Data {
     let has_data = endpoint != Handle::NULL && !event.private_data.is_empty();
     let kept = has_data.then(|| endpoint.with(Kind::ENDPOINT, keep).ok()).flatten();
     let private_length = kept.map_or(0, |_| event.private_data.len() as u32);
-    Data { connection: ConnectionData { endpoint, private_length, private_data: kept.unwrap_or_default() } }
+    Data {
+        connection: ConnectionData {
+            endpoint,
+            private_length,
+            private_data: kept.unwrap_or_default(),
+        },
+    }
 }
 
 fn alarm(open: &Open, alarm: Alarm) -> (u32, Data) {

@@ -10,7 +10,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
-use softib_sdk::dat::{Adapter, Dispatcher, Kind, ObjectId, Refusal, Result, Role, SharedQueue, Zone};
+use softib_sdk::dat::{
+    Adapter, Dispatcher, Kind, ObjectId, Refusal, Result, Role, SharedQueue, Zone,
+};
 
 use crate::calls::attributes::Description;
 use crate::calls::endpoint::EndpointEntry;
@@ -117,7 +119,8 @@ fn vacant_slot() -> &'static Slot {
     if vacant.len() <= REST
         && let Some(index) = CHUNKS.iter().position(|chunk| chunk.get().is_none())
     {
-        let chunk = CHUNKS[index].get_or_init(|| (0..FIRST_CHUNK << index).map(|_| Slot::default()).collect());
+        let chunk = CHUNKS[index]
+            .get_or_init(|| (0..FIRST_CHUNK << index).map(|_| Slot::default()).collect());
         chunk.iter().rev().for_each(|slot| vacant.push_front(slot));
     }
     vacant.pop_front().expect("the chunks have more slots than the server has objects")
@@ -136,10 +139,18 @@ impl Handle {
 
     /// Lends the object to `call`, which must not wait.
     #[inline]
-    pub fn with<T: Held, R>(self, role: impl Into<Role>, call: impl FnOnce(&Arc<Open>, &T) -> Result<R>) -> Result<R> {
+    pub fn with<T: Held, R>(
+        self,
+        role: impl Into<Role>,
+        call: impl FnOnce(&Arc<Open>, &T) -> Result<R>,
+    ) -> Result<R> {
         let role = role.into();
-        let entry = self.slot().map(|slot| slot.entry.read().unwrap_or_else(PoisonError::into_inner));
-        let entry = entry.as_deref().and_then(Option::as_ref).filter(|(_, object)| object.kind() == role.kind());
+        let entry =
+            self.slot().map(|slot| slot.entry.read().unwrap_or_else(PoisonError::into_inner));
+        let entry = entry
+            .as_deref()
+            .and_then(Option::as_ref)
+            .filter(|(_, object)| object.kind() == role.kind());
         match entry.and_then(|(open, object)| Some((open, T::within(object)?))) {
             Some((open, held)) => call(open, held),
             None => Err(refuse(Refusal::BadHandle(role))),
@@ -177,7 +188,10 @@ impl Open {
         let (description, (handles, listening)) = (Description::new(&adapter)?, Default::default());
         let open = Arc::new(Self { adapter, provider, description, handles, listening });
         open.insert(ObjectId::default(), AdapterEntry);
-        open.insert(open.adapter.asynchronous_events().id(), open.adapter.asynchronous_events().clone());
+        open.insert(
+            open.adapter.asynchronous_events().id(),
+            open.adapter.asynchronous_events().clone(),
+        );
         Ok(open)
     }
 
@@ -185,7 +199,8 @@ impl Open {
         let slot = vacant_slot();
         slot.table.store(std::ptr::from_ref(&self.provider.table).expose_provenance(), Relaxed);
         slot.consumer_context.store(0, Relaxed);
-        *slot.entry.write().unwrap_or_else(PoisonError::into_inner) = Some((self.clone(), held.into_object()));
+        *slot.entry.write().unwrap_or_else(PoisonError::into_inner) =
+            Some((self.clone(), held.into_object()));
         let handle = Handle(std::ptr::from_ref(slot).expose_provenance());
         self.handles.write().unwrap_or_else(PoisonError::into_inner).insert(id, handle);
         handle
@@ -210,7 +225,11 @@ impl Open {
         if Arc::ptr_eq(&owner, self) { Ok(held) } else { Err(refuse(Refusal::BadHandle(role))) }
     }
 
-    pub fn own_if_given<T: Held>(self: &Arc<Self>, handle: Handle, role: impl Into<Role>) -> Result<Option<T>> {
+    pub fn own_if_given<T: Held>(
+        self: &Arc<Self>,
+        handle: Handle,
+        role: impl Into<Role>,
+    ) -> Result<Option<T>> {
         (handle != Handle::NULL).then(|| self.own(handle, role)).transpose()
     }
 
@@ -220,7 +239,8 @@ impl Open {
     }
 
     pub fn remove_all(&self) {
-        let handles = std::mem::take(&mut *self.handles.write().unwrap_or_else(PoisonError::into_inner));
+        let handles =
+            std::mem::take(&mut *self.handles.write().unwrap_or_else(PoisonError::into_inner));
         handles.into_values().for_each(Handle::vacate);
     }
 }

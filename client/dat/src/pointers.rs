@@ -27,7 +27,10 @@ pub struct Place<T>(*mut T);
 fn check<T>(pointer: *const T, argument: u8) -> Result<()> {
     if pointer.is_null() || !pointer.is_aligned() {
         let fault = if pointer.is_null() { "null" } else { "misaligned" };
-        return Err(refuse(Refusal::argument(argument, format!("argument {argument} is a {fault} pointer"))));
+        return Err(refuse(Refusal::argument(
+            argument,
+            format!("argument {argument} is a {fault} pointer"),
+        )));
     }
     Ok(())
 }

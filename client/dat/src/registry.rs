@@ -38,7 +38,8 @@ impl Provider {
     }
 
     fn take(providers: &mut Vec<&'static Self>, info: &Info) -> Option<&'static Self> {
-        let is_same = |it: &&Self| it.name == info.name() && it.is_thread_safe == (info.is_thread_safe != 0);
+        let is_same =
+            |it: &&Self| it.name == info.name() && it.is_thread_safe == (info.is_thread_safe != 0);
         Some(providers.remove(providers.iter().position(is_same)?))
     }
 }

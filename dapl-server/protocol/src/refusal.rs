@@ -100,7 +100,9 @@ impl Refusal {
             }
             Self::QualifierInUse { .. } => plain(Failure::QUALIFIER_IN_USE),
             Self::NoFreeQualifier => plain(Failure::QUALIFIER_UNAVAILABLE),
-            Self::AddressFamily(_) => Status(Failure::INVALID_ADDRESS, Subtype::ADDRESS_UNSUPPORTED),
+            Self::AddressFamily(_) => {
+                Status(Failure::INVALID_ADDRESS, Subtype::ADDRESS_UNSUPPORTED)
+            }
             Self::TooLong { .. } => plain(Failure::LENGTH_ERROR),
             Self::OtherZone(_) => plain(Failure::PROTECTION_VIOLATION),
             Self::ReadOnlyRegion => plain(Failure::PRIVILEGES_VIOLATION),

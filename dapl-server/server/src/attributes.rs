@@ -50,7 +50,12 @@ impl Limits {
     }
 
     /// `argument` is the place of the attributes among the C function's arguments.
-    pub fn check(&self, asked: &EndpointAttributes, parts: &EndpointParts, argument: u8) -> Result<()> {
+    pub fn check(
+        &self,
+        asked: &EndpointAttributes,
+        parts: &EndpointParts,
+        argument: u8,
+    ) -> Result<()> {
         let within = |field, value: u32, range| Refusal::check_range(argument, field, value, range);
         let check_queue = |field, count, has_dispatcher: bool| match count {
             0 if !has_dispatcher => Ok(()),

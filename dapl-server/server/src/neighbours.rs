@@ -47,7 +47,11 @@ pub struct Neighbours<'a> {
 }
 
 impl<'a> Neighbours<'a> {
-    pub fn open(step: &'a Step<'a>, vault: &Vault, stored: Positions) -> Result<Self, Box<dyn Error>> {
+    pub fn open(
+        step: &'a Step<'a>,
+        vault: &Vault,
+        stored: Positions,
+    ) -> Result<Self, Box<dyn Error>> {
         let cm = StoredConnection::open(vault, Deposit::CmServer.key(0), 0, stored.cm)?;
         let hca = StoredConnection::<Hca>::open(vault, Deposit::HcaServer.key(0), 0, stored.hca)?;
         let (cm_key, hca_key) = (Deposit::CmEvents.key(0), Deposit::HcaEvents.key(0));

@@ -2,8 +2,8 @@
 
 mod blueprint;
 mod commands;
-mod doctor;
 mod dat_registry;
+mod doctor;
 mod explanations;
 mod isolation;
 mod launch;

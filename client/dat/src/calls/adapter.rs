@@ -24,7 +24,12 @@ pub fn open_named(name: &In<c_char>) -> Result<Arc<Open>> {
 }
 
 /// Asynchronous events are never lost, so their queue's length does not matter.
-pub extern "C" fn open(name: In<c_char>, length: i32, dispatcher: InOut<Handle>, adapter: Out<Handle>) -> Code {
+pub extern "C" fn open(
+    name: In<c_char>,
+    length: i32,
+    dispatcher: InOut<Handle>,
+    adapter: Out<Handle>,
+) -> Code {
     code(|| {
         let ((given, dispatcher), adapter) = (dispatcher.required(3)?, adapter.required(4)?);
         if length < 0 {
@@ -51,9 +56,14 @@ pub extern "C" fn query(
 ) -> Code {
     code(|| {
         let open = adapter.adapter()?;
-        for (argument, mask, is_null) in [(4, mask, attributes.is_null()), (6, provider_mask, provider_attributes.is_null())] {
+        for (argument, mask, is_null) in
+            [(4, mask, attributes.is_null()), (6, provider_mask, provider_attributes.is_null())]
+        {
             if mask != 0 && is_null {
-                return Err(refuse(Refusal::argument(argument, "attributes are asked for into a null pointer")));
+                return Err(refuse(Refusal::argument(
+                    argument,
+                    "attributes are asked for into a null pointer",
+                )));
             }
         }
         dispatcher.offer(open.handle_of(open.adapter.asynchronous_events().id()));

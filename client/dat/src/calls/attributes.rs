@@ -25,7 +25,8 @@ pub struct Description {
 
 impl Description {
     pub fn new(adapter: &Adapter) -> Result<Self> {
-        let mtu = CString::new(adapter.first_port()?.active_mtu.bytes().to_string()).unwrap_or_default();
+        let mtu =
+            CString::new(adapter.first_port()?.active_mtu.bytes().to_string()).unwrap_or_default();
         let has_atomics = adapter.attributes().features.contains(Features::ATOMICS);
         let atomics = if has_atomics { c"TRUE" } else { c"FALSE" };
         let named: [[&CStr; 2]; _] = [
@@ -81,7 +82,8 @@ pub struct AdapterAttributes {
 impl AdapterAttributes {
     pub fn of(open: &Open) -> Self {
         let attributes = open.adapter.attributes();
-        let (limits, [major, minor, _]) = (&attributes.limits, attributes.identity.firmware_version);
+        let (limits, [major, minor, _]) =
+            (&attributes.limits, attributes.identity.firmware_version);
         let reads = [limits.responder_depth, limits.initiator_depth].map(u32::from);
         Self {
             adapter_name: name(&attributes.info.name),
@@ -163,7 +165,9 @@ impl ProviderAttributes {
             memory_types: super::memory::OF_REGION | super::memory::SHARED_VIRTUAL,
             segment_ownership: 0,
             qualities: Quality::empty(),
-            completion_flags: CompletionFlags::SUPPRESS | CompletionFlags::FENCE | CompletionFlags::THRESHOLD,
+            completion_flags: CompletionFlags::SUPPRESS
+                | CompletionFlags::FENCE
+                | CompletionFlags::THRESHOLD,
             is_thread_safe: open.provider.is_thread_safe.into(),
             private_data_bytes: REQUEST_DATA_BYTES as u32,
             has_multipath: 0,

@@ -34,11 +34,18 @@ fn on(handle: Handle, call: impl FnOnce(&Arc<Open>, &Dispatcher) -> Result<()>) 
     code(|| handle.get(Kind::DISPATCHER).and_then(|(open, dispatcher)| call(&open, &dispatcher)))
 }
 
-pub extern "C" fn create(adapter: Handle, length: u32, notifier: Handle, streams: Streams, created: Out<Handle>) -> Code {
+pub extern "C" fn create(
+    adapter: Handle,
+    length: u32,
+    notifier: Handle,
+    streams: Streams,
+    created: Out<Handle>,
+) -> Code {
     code(|| {
         let (open, created) = (adapter.adapter()?, created.required(5)?);
         let notifier = open.own_if_given::<Arc<NotifierEntry>>(notifier, Kind::NOTIFIER)?;
-        let dispatcher = open.adapter.dispatcher(length, streams, notifier.as_ref().map(|it| &it.notifier))?;
+        let dispatcher =
+            open.adapter.dispatcher(length, streams, notifier.as_ref().map(|it| &it.notifier))?;
         created.set(open.insert(dispatcher.id(), dispatcher));
         Ok(())
     })
@@ -86,7 +93,13 @@ pub extern "C" fn clear_unwaitable(dispatcher: Handle) -> Code {
     switch(dispatcher, Dispatcher::set_waitable, true)
 }
 
-pub extern "C" fn wait(handle: Handle, microseconds: u32, threshold: u32, event: Out<Event>, more: Out<u32>) -> Code {
+pub extern "C" fn wait(
+    handle: Handle,
+    microseconds: u32,
+    threshold: u32,
+    event: Out<Event>,
+    more: Out<u32>,
+) -> Code {
     code_unless_found(TIMED_OUT, || {
         let (open, dispatcher) = handle.get::<Dispatcher>(Kind::DISPATCHER)?;
         let (event, more) = (event.required(4)?, more.required(5)?);

@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use softib_sdk::dat::{
-    ACCEPT_DATA_BYTES, Address, Endpoint, EndpointAttributes, EndpointState, Kind, NO_WATERMARK, Parts,
-    Quality, Refusal, Result, Role,
+    ACCEPT_DATA_BYTES, Address, Endpoint, EndpointAttributes, EndpointState, Kind, NO_WATERMARK,
+    Parts, Quality, Refusal, Result, Role,
 };
 
 use super::{Exposed, ExposedAddress, check_query, manner, timeout};
@@ -71,7 +71,11 @@ impl EndpointEntry {
 }
 
 fn on(handle: Handle, call: impl FnOnce(&Arc<Open>, &EndpointEntry) -> Result<()>) -> Code {
-    code(|| handle.get::<Arc<EndpointEntry>>(Kind::ENDPOINT).and_then(|(open, entry)| call(&open, &entry)))
+    code(|| {
+        handle
+            .get::<Arc<EndpointEntry>>(Kind::ENDPOINT)
+            .and_then(|(open, entry)| call(&open, &entry))
+    })
 }
 
 pub extern "C" fn create(
@@ -83,7 +87,16 @@ pub extern "C" fn create(
     attributes: In<Attributes>,
     created: Out<Handle>,
 ) -> Code {
-    create_with_shared_queue(adapter, zone, receives, requests, connections, Handle::NULL, attributes, created)
+    create_with_shared_queue(
+        adapter,
+        zone,
+        receives,
+        requests,
+        connections,
+        Handle::NULL,
+        attributes,
+        created,
+    )
 }
 
 pub extern "C" fn create_with_shared_queue(
@@ -130,7 +143,13 @@ pub extern "C" fn query(endpoint: Handle, mask: u64, parameters: Out<Parameters>
             requests: open.handle_of(parts.requests.map(|it| it.id())),
             connections: open.handle_of(parts.connections.map(|it| it.id())),
             shared_queue: open.handle_of(parts.shared_queue.map(|it| it.id())),
-            attributes: Attributes { numbers: status.attributes, transport_count: 0, transport: 0, provider_count: 0, provider: 0 },
+            attributes: Attributes {
+                numbers: status.attributes,
+                transport_count: 0,
+                transport: 0,
+                provider_count: 0,
+                provider: 0,
+            },
         });
         Ok(())
     })
@@ -139,7 +158,10 @@ pub extern "C" fn query(endpoint: Handle, mask: u64, parameters: Out<Parameters>
 pub extern "C" fn modify(endpoint: Handle, mask: u64, parameters: In<Parameters>) -> Code {
     on(endpoint, |open, EndpointEntry { endpoint, .. }| {
         if mask & !CHANGEABLE != 0 {
-            return Err(refuse(Refusal::argument(2, format!("the fields {:#x} cannot be modified", mask & !CHANGEABLE))));
+            return Err(refuse(Refusal::argument(
+                2,
+                format!("the fields {:#x} cannot be modified", mask & !CHANGEABLE),
+            )));
         }
         let (asked, mut parts) = (parameters.get(3)?, endpoint.parts());
         if mask & ZONE != 0 {
@@ -154,13 +176,15 @@ pub extern "C" fn modify(endpoint: Handle, mask: u64, parameters: In<Parameters>
                 *part = open.own_if_given(*handle, role)?;
             }
         }
-        endpoint.modify(parts, merged(endpoint.query()?.attributes, &asked.attributes.numbers, mask))
+        endpoint
+            .modify(parts, merged(endpoint.query()?.attributes, &asked.attributes.numbers, mask))
     })
 }
 
 fn merged(old: EndpointAttributes, asked: &EndpointAttributes, mask: u64) -> EndpointAttributes {
     type Words = [u32; size_of::<EndpointAttributes>() / 4];
-    let (old, asked): (Words, &Words) = (zerocopy::transmute!(old), zerocopy::transmute_ref!(asked));
+    let (old, asked): (Words, &Words) =
+        (zerocopy::transmute!(old), zerocopy::transmute_ref!(asked));
     let pick = |index| if mask & FIRST_ATTRIBUTE << index != 0 { asked[index] } else { old[index] };
     let words: Words = std::array::from_fn(pick);
     zerocopy::transmute!(words)
@@ -177,7 +201,8 @@ pub extern "C" fn connect(
     flags: u32,
 ) -> Code {
     on(endpoint, |_, entry| {
-        let (to, private_data) = (Address::new(address.host(2)?, qualifier), private_data.slice(private_length, 6)?);
+        let (to, private_data) =
+            (Address::new(address.host(2)?, qualifier), private_data.slice(private_length, 6)?);
         Refusal::check_range(8, "connect_flags", flags, 0..=3).map_err(refuse)?;
         if flags & MULTIPATH_REQUIRED != 0 {
             return Err(refuse(Refusal::Unsupported("a connection over several paths".into())));
@@ -196,7 +221,12 @@ pub extern "C" fn connect_like(
 ) -> Code {
     on(endpoint, |open, entry| {
         let model = open.own::<Arc<EndpointEntry>>(model, Kind::ENDPOINT)?;
-        entry.endpoint.connect_like(&model.endpoint, timeout(microseconds), private_data.slice(private_length, 5)?, quality)
+        entry.endpoint.connect_like(
+            &model.endpoint,
+            timeout(microseconds),
+            private_data.slice(private_length, 5)?,
+            quality,
+        )
     })
 }
 
@@ -204,7 +234,12 @@ pub extern "C" fn disconnect(endpoint: Handle, flags: u32) -> Code {
     on(endpoint, |_, entry| entry.endpoint.disconnect(manner(flags)?))
 }
 
-pub extern "C" fn get_status(endpoint: Handle, state: Out<EndpointState>, receives_idle: Out<u32>, requests_idle: Out<u32>) -> Code {
+pub extern "C" fn get_status(
+    endpoint: Handle,
+    state: Out<EndpointState>,
+    receives_idle: Out<u32>,
+    requests_idle: Out<u32>,
+) -> Code {
     on(endpoint, |_, entry| {
         let (status, posted) = (entry.endpoint.query()?, entry.endpoint.posted()?);
         state.offer(status.state);

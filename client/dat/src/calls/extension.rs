@@ -33,23 +33,39 @@ pub extern "C" fn dispatch(handle: Handle, operation: i32, arguments: &mut Argum
             }
             COMPARE_AND_SWAP => {
                 let (compare, swap) = (arguments.next(), arguments.next());
-                atomic(handle, arguments, |target| Transfer::CompareAndSwap { target, compare, swap })
+                atomic(handle, arguments, |target| Transfer::CompareAndSwap {
+                    target,
+                    compare,
+                    swap,
+                })
             }
             WRITE_WITH_IMMEDIATE => {
-                let (count, local, cookie): (_, In<Segment>, _) = (arguments.next(), arguments.next(), arguments.next());
-                let transfer = Transfer::WriteWithImmediate(*arguments.next::<In<_>>().get(5)?, arguments.next());
+                let (count, local, cookie): (_, In<Segment>, _) =
+                    (arguments.next(), arguments.next(), arguments.next());
+                let transfer = Transfer::WriteWithImmediate(
+                    *arguments.next::<In<_>>().get(5)?,
+                    arguments.next(),
+                );
                 post(handle, transfer, local.slice(count, 3)?, cookie, arguments.next())
             }
             // In place of a handle, libdat2 passes the adapter's name.
-            OPEN_TO_QUERY => open_to_query(&std::mem::transmute::<Handle, In<c_char>>(handle), arguments),
-            _ => Err(refuse(Refusal::NotImplemented(format!("the extended operation {operation}")))),
+            OPEN_TO_QUERY => {
+                open_to_query(&std::mem::transmute::<Handle, In<c_char>>(handle), arguments)
+            }
+            _ => {
+                Err(refuse(Refusal::NotImplemented(format!("the extended operation {operation}"))))
+            }
         }
     })
 }
 
 /// # Safety
 /// The arguments that are left are the local segment, the cookie, the target and the flags.
-unsafe fn atomic(endpoint: Handle, arguments: &mut Arguments, transfer: impl FnOnce(Segment) -> Transfer) -> Result<()> {
+unsafe fn atomic(
+    endpoint: Handle,
+    arguments: &mut Arguments,
+    transfer: impl FnOnce(Segment) -> Transfer,
+) -> Result<()> {
     // SAFETY: the caller's promise.
     let (local, cookie, target, flags): (In<Segment>, _, In<Segment>, _) =
         unsafe { (arguments.next(), arguments.next(), arguments.next(), arguments.next()) };
@@ -60,8 +76,9 @@ unsafe fn atomic(endpoint: Handle, arguments: &mut Arguments, transfer: impl FnO
 /// The arguments are the place for the handle, and two masks, each followed by its attributes.
 unsafe fn open_to_query(name: &In<c_char>, arguments: &mut Arguments) -> Result<()> {
     // SAFETY: the caller's promise.
-    let (created, _, attributes, _, provider): (Out<Handle>, u64, Out<_>, u64, Out<_>) =
-        unsafe { (arguments.next(), arguments.next(), arguments.next(), arguments.next(), arguments.next()) };
+    let (created, _, attributes, _, provider): (Out<Handle>, u64, Out<_>, u64, Out<_>) = unsafe {
+        (arguments.next(), arguments.next(), arguments.next(), arguments.next(), arguments.next())
+    };
     let (created, open) = (created.required(2)?, adapter::open_named(name)?);
     attributes.offer(AdapterAttributes::of(&open));
     provider.offer(ProviderAttributes::of(&open));

@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use softib_sdk::dat::{Binding, CompletionFlags, Kind, LocalRegion, Privileges, Refusal, RemoteRegion, Result, Segment, Zone};
+use softib_sdk::dat::{
+    Binding, CompletionFlags, Kind, LocalRegion, Privileges, Refusal, RemoteRegion, Result,
+    Segment, Zone,
+};
 
 use super::check_query;
 use super::endpoint::EndpointEntry;
@@ -68,7 +71,12 @@ fn check_privileges(bits: u32, address_type: u32, argument: u8) -> Result<Privil
         return Err(refuse(Refusal::Unsupported("a zero-based address (DAT_VA_TYPE_ZB)".into())));
     }
     let known = Privileges::all().bits();
-    let unknown = || Refusal::argument(argument, format!("the privileges are {bits:#x}; only {known:#x} is defined"));
+    let unknown = || {
+        Refusal::argument(
+            argument,
+            format!("the privileges are {bits:#x}; only {known:#x} is defined"),
+        )
+    };
     Privileges::from_bits(bits).ok_or_else(|| refuse(unknown()))
 }
 
@@ -90,16 +98,26 @@ pub extern "C" fn create_local(
         let open = adapter.adapter()?;
         let (in_zone, created) = (open.own::<Zone>(zone, Kind::ZONE)?, created.required(8)?);
         let (address, length) = match (memory_type, description.0[0]) {
-            (VIRTUAL | SHARED_VIRTUAL, 0) => return Err(refuse(Refusal::argument(3, "the address is null"))),
+            (VIRTUAL | SHARED_VIRTUAL, 0) => {
+                return Err(refuse(Refusal::argument(3, "the address is null")));
+            }
             (VIRTUAL | SHARED_VIRTUAL, address) => (address as u64, length),
             (OF_REGION, model) => {
-                let model = open.own::<Arc<LocalEntry>>(Handle(model), Kind::LOCAL_REGION)?.parameters;
+                let model =
+                    open.own::<Arc<LocalEntry>>(Handle(model), Kind::LOCAL_REGION)?.parameters;
                 (model.registered_address, model.registered_length)
             }
-            _ => return Err(refuse(Refusal::argument(2, format!("there is no memory type {memory_type}")))),
+            _ => {
+                return Err(refuse(Refusal::argument(
+                    2,
+                    format!("there is no memory type {memory_type}"),
+                )));
+            }
         };
         // SAFETY: the memory is the C program's, which DAT obliges to keep it while it is registered.
-        let region = unsafe { in_zone.register(address, length, check_privileges(privileges, address_type, 6)?) }?;
+        let region = unsafe {
+            in_zone.register(address, length, check_privileges(privileges, address_type, 6)?)
+        }?;
         let keys = *region.attributes();
         let parameters = LocalParameters {
             adapter,
@@ -151,13 +169,26 @@ pub extern "C" fn create_remote(zone: Handle, created: Out<Handle>) -> Code {
     })
 }
 
-pub extern "C" fn query_remote(region: Handle, mask: u32, parameters: Out<RemoteParameters>) -> Code {
+pub extern "C" fn query_remote(
+    region: Handle,
+    mask: u32,
+    parameters: Out<RemoteParameters>,
+) -> Code {
     code(|| {
         let (open, entry) = region.get::<Arc<RemoteEntry>>(Kind::REMOTE_REGION)?;
         let (key, binding) = entry.region.binding();
-        let (segment, privileges) = binding.map(|it| (it.segment, it.privileges.bits())).unwrap_or_default();
+        let (segment, privileges) =
+            binding.map(|it| (it.segment, it.privileges.bits())).unwrap_or_default();
         let (adapter, zone) = (open.handle(), entry.zone);
-        let found = RemoteParameters { adapter, zone, segment, privileges, key, scope: ZONE_SCOPE, address_type: 0 };
+        let found = RemoteParameters {
+            adapter,
+            zone,
+            segment,
+            privileges,
+            key,
+            scope: ZONE_SCOPE,
+            address_type: 0,
+        };
         check_query(mask, 0x7f, parameters).map(|place| place.set(found))
     })
 }
@@ -175,7 +206,8 @@ pub extern "C" fn bind(
 ) -> Code {
     code(|| {
         let (open, entry) = remote.get::<Arc<RemoteEntry>>(Kind::REMOTE_REGION)?;
-        let (endpoint, segment) = (open.own::<Arc<EndpointEntry>>(endpoint, Kind::ENDPOINT)?, *segment.get(3)?);
+        let (endpoint, segment) =
+            (open.own::<Arc<EndpointEntry>>(endpoint, Kind::ENDPOINT)?, *segment.get(3)?);
         let binding = match segment.length {
             0 => None,
             _ => Some(Binding {

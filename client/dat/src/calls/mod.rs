@@ -34,7 +34,10 @@ const UNKNOWN: i32 = -2;
 fn check_query<T>(mask: impl Into<u64>, known: u64, answer: Out<T>) -> Result<Place<T>> {
     let mask = mask.into();
     if mask & !known != 0 {
-        return Err(refuse(Refusal::argument(2, format!("the mask is {mask:#x}; only {known:#x} is defined"))));
+        return Err(refuse(Refusal::argument(
+            2,
+            format!("the mask is {mask:#x}; only {known:#x} is defined"),
+        )));
     }
     answer.required(3)
 }

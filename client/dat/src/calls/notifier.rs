@@ -46,8 +46,15 @@ impl NotifierEntry {
             let own = lock(&entry.agent).take_if(|(_, installed)| Arc::ptr_eq(installed, &flag));
             own.inspect(|_| function(agent.data, open.handle_of(dispatcher)));
         };
-        let no_thread = |error: std::io::Error| Refusal::Exhausted { kind: Kind::NOTIFIER, reason: error.to_string() };
-        std::thread::Builder::new().name("dat-agent".into()).spawn(watch).map_err(no_thread).map_err(refuse)?;
+        let no_thread = |error: std::io::Error| Refusal::Exhausted {
+            kind: Kind::NOTIFIER,
+            reason: error.to_string(),
+        };
+        std::thread::Builder::new()
+            .name("dat-agent".into())
+            .spawn(watch)
+            .map_err(no_thread)
+            .map_err(refuse)?;
         *installed = Some((agent, dismissed));
         Ok(())
     }
@@ -60,7 +67,8 @@ fn get(handle: Handle) -> Result<(Arc<Open>, Arc<NotifierEntry>)> {
 pub extern "C" fn create(adapter: Handle, agent: Agent, created: Out<Handle>) -> Code {
     code(|| {
         let (open, created) = (adapter.adapter()?, created.required(3)?);
-        let entry = Arc::new(NotifierEntry { notifier: open.adapter.notifier()?, agent: Mutex::default() });
+        let entry =
+            Arc::new(NotifierEntry { notifier: open.adapter.notifier()?, agent: Mutex::default() });
         entry.install(&open, agent)?;
         created.set(open.insert(entry.notifier.id(), entry));
         Ok(())
@@ -75,7 +83,11 @@ pub extern "C" fn query(notifier: Handle, mask: u32, parameters: Out<Parameters>
     code(|| {
         let (open, entry) = get(notifier)?;
         let agent = lock(&entry.agent).as_ref().map(|(agent, _)| *agent);
-        let found = Parameters { adapter: open.handle(), has_agent: agent.is_some().into(), agent: agent.unwrap_or_default() };
+        let found = Parameters {
+            adapter: open.handle(),
+            has_agent: agent.is_some().into(),
+            agent: agent.unwrap_or_default(),
+        };
         check_query(mask, 0x7, parameters).map(|place| place.set(found))
     })
 }

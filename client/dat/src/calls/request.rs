@@ -36,11 +36,16 @@ pub fn admit(open: &Arc<Open>, request: ConnectionRequest) -> Handle {
     let (remote_address, private_data): (ExposedAddress, Exposed<_>) = Default::default();
     remote_address.set_host(request.remote.host());
     private_data.set(&request.private_data);
-    open.insert(request.id, Arc::new(RequestEntry { request, adopted, remote_address, private_data }))
+    open.insert(
+        request.id,
+        Arc::new(RequestEntry { request, adopted, remote_address, private_data }),
+    )
 }
 
 fn on(handle: Handle, call: impl FnOnce(&Arc<Open>, &RequestEntry) -> Result<()>) -> Code {
-    code(|| handle.get::<Arc<RequestEntry>>(Kind::REQUEST).and_then(|(open, entry)| call(&open, &entry)))
+    code(|| {
+        handle.get::<Arc<RequestEntry>>(Kind::REQUEST).and_then(|(open, entry)| call(&open, &entry))
+    })
 }
 
 impl RequestEntry {
@@ -67,9 +72,15 @@ pub extern "C" fn query(request: Handle, mask: u32, parameters: Out<Parameters>)
     })
 }
 
-pub extern "C" fn accept(request: Handle, endpoint: Handle, private_length: i32, private_data: In<u8>) -> Code {
+pub extern "C" fn accept(
+    request: Handle,
+    endpoint: Handle,
+    private_length: i32,
+    private_data: In<u8>,
+) -> Code {
     on(request, |open, RequestEntry { request, .. }| {
-        let endpoint = if endpoint == Handle::NULL { open.handle_of(request.endpoint) } else { endpoint };
+        let endpoint =
+            if endpoint == Handle::NULL { open.handle_of(request.endpoint) } else { endpoint };
         let entry = open.own::<Arc<EndpointEntry>>(endpoint, Kind::ENDPOINT)?;
         open.adapter.accept(request, &entry.endpoint, private_data.slice(private_length, 4)?)?;
         open.remove(request.id);
@@ -79,10 +90,14 @@ pub extern "C" fn accept(request: Handle, endpoint: Handle, private_length: i32,
 
 pub extern "C" fn reject(request: Handle, private_length: i32, private_data: In<u8>) -> Code {
     on(request, |open, entry| {
-        open.adapter.reject(&entry.request, private_data.slice(private_length, 3)?).map(|()| entry.discard(open))
+        open.adapter
+            .reject(&entry.request, private_data.slice(private_length, 3)?)
+            .map(|()| entry.discard(open))
     })
 }
 
 pub extern "C" fn hand_off(request: Handle, qualifier: u64) -> Code {
-    on(request, |open, entry| open.adapter.hand_off(&entry.request, qualifier).map(|()| entry.discard(open)))
+    on(request, |open, entry| {
+        open.adapter.hand_off(&entry.request, qualifier).map(|()| entry.discard(open))
+    })
 }

@@ -36,7 +36,12 @@ impl PointEntry {
     }
 }
 
-fn listen(open: &Arc<Open>, qualifier: Option<u64>, dispatcher: Handle, flags: u32) -> Result<(Handle, u64)> {
+fn listen(
+    open: &Arc<Open>,
+    qualifier: Option<u64>,
+    dispatcher: Handle,
+    flags: u32,
+) -> Result<(Handle, u64)> {
     let arrivals = open.own::<Dispatcher>(dispatcher, Role::Arrivals)?;
     Refusal::check_range(4, "psp_flags", flags, 0..=MAKES_ENDPOINTS).map_err(refuse)?;
     let _until_it_has_a_handle = lock(&open.listening);
@@ -45,19 +50,35 @@ fn listen(open: &Arc<Open>, qualifier: Option<u64>, dispatcher: Handle, flags: u
         _ => open.adapter.listen(qualifier, &arrivals)?,
     };
     let (id, qualifier) = (point.id(), point.qualifier());
-    Ok((open.insert(id, Arc::new(PointEntry { point, dispatcher, flags, reserved: Handle::NULL })), qualifier))
+    Ok((
+        open.insert(id, Arc::new(PointEntry { point, dispatcher, flags, reserved: Handle::NULL })),
+        qualifier,
+    ))
 }
 
-pub extern "C" fn create_public(adapter: Handle, qualifier: u64, dispatcher: Handle, flags: u32, created: Out<Handle>) -> Code {
+pub extern "C" fn create_public(
+    adapter: Handle,
+    qualifier: u64,
+    dispatcher: Handle,
+    flags: u32,
+    created: Out<Handle>,
+) -> Code {
     code(|| {
         let (open, created) = (adapter.adapter()?, created.required(5)?);
         listen(&open, Some(qualifier), dispatcher, flags).map(|(handle, _)| created.set(handle))
     })
 }
 
-pub extern "C" fn create_any(adapter: Handle, qualifier: Out<u64>, dispatcher: Handle, flags: u32, created: Out<Handle>) -> Code {
+pub extern "C" fn create_any(
+    adapter: Handle,
+    qualifier: Out<u64>,
+    dispatcher: Handle,
+    flags: u32,
+    created: Out<Handle>,
+) -> Code {
     code(|| {
-        let (open, qualifier, created) = (adapter.adapter()?, qualifier.required(2)?, created.required(5)?);
+        let (open, qualifier, created) =
+            (adapter.adapter()?, qualifier.required(2)?, created.required(5)?);
         let (handle, chosen) = listen(&open, None, dispatcher, flags)?;
         qualifier.set(chosen);
         created.set(handle);
@@ -65,23 +86,38 @@ pub extern "C" fn create_any(adapter: Handle, qualifier: Out<u64>, dispatcher: H
     })
 }
 
-pub extern "C" fn create_reserved(adapter: Handle, qualifier: u64, reserved: Handle, dispatcher: Handle, created: Out<Handle>) -> Code {
+pub extern "C" fn create_reserved(
+    adapter: Handle,
+    qualifier: u64,
+    reserved: Handle,
+    dispatcher: Handle,
+    created: Out<Handle>,
+) -> Code {
     code(|| {
         let open = adapter.adapter()?;
         let endpoint = open.own::<Arc<EndpointEntry>>(reserved, Kind::ENDPOINT)?;
         let (arrivals, created) = (open.own(dispatcher, Role::Arrivals)?, created.required(5)?);
         let _until_it_has_a_handle = lock(&open.listening);
         let point = open.adapter.reserve(qualifier, &endpoint.endpoint, &arrivals)?;
-        created.set(open.insert(point.id(), Arc::new(PointEntry { point, dispatcher, flags: 0, reserved })));
+        created.set(
+            open.insert(point.id(), Arc::new(PointEntry { point, dispatcher, flags: 0, reserved })),
+        );
         Ok(())
     })
 }
 
-fn query<Last>(point: Handle, kind: Kind, mask: u32, answer: Out<Parameters<Last>>, last: fn(&PointEntry) -> Last) -> Code {
+fn query<Last>(
+    point: Handle,
+    kind: Kind,
+    mask: u32,
+    answer: Out<Parameters<Last>>,
+    last: fn(&PointEntry) -> Last,
+) -> Code {
     code(|| {
         let (open, entry) = point.get::<Arc<PointEntry>>(kind)?;
         let (qualifier, dispatcher) = (entry.point.qualifier(), entry.dispatcher);
-        let found = Parameters { adapter: open.handle(), qualifier, dispatcher, last: last(&entry) };
+        let found =
+            Parameters { adapter: open.handle(), qualifier, dispatcher, last: last(&entry) };
         check_query(mask, 0xf, answer).map(|place| place.set(found))
     })
 }
@@ -90,7 +126,11 @@ pub extern "C" fn query_public(point: Handle, mask: u32, parameters: Out<Paramet
     query(point, Kind::PUBLIC_POINT, mask, parameters, |entry| entry.flags)
 }
 
-pub extern "C" fn query_reserved(point: Handle, mask: u32, parameters: Out<Parameters<Handle>>) -> Code {
+pub extern "C" fn query_reserved(
+    point: Handle,
+    mask: u32,
+    parameters: Out<Parameters<Handle>>,
+) -> Code {
     query(point, Kind::RESERVED_POINT, mask, parameters, |entry| entry.reserved)
 }
 

@@ -32,11 +32,18 @@ fn on(handle: Handle, call: impl FnOnce(&Open, &SharedQueue) -> Result<()>) -> C
     code(|| handle.get(Kind::SHARED_QUEUE).and_then(|(open, queue)| call(&open, &queue)))
 }
 
-pub extern "C" fn create(adapter: Handle, zone: Handle, attributes: In<Attributes>, created: Out<Handle>) -> Code {
+pub extern "C" fn create(
+    adapter: Handle,
+    zone: Handle,
+    attributes: In<Attributes>,
+    created: Out<Handle>,
+) -> Code {
     code(|| {
         let open = adapter.adapter()?;
-        let (zone, asked, created) = (open.own::<Zone>(zone, Kind::ZONE)?, attributes.get(3)?, created.required(4)?);
-        Refusal::check_range(3, "low_watermark", asked.low_watermark, 0..=asked.receives).map_err(refuse)?;
+        let (zone, asked, created) =
+            (open.own::<Zone>(zone, Kind::ZONE)?, attributes.get(3)?, created.required(4)?);
+        Refusal::check_range(3, "low_watermark", asked.low_watermark, 0..=asked.receives)
+            .map_err(refuse)?;
         let queue = zone.shared_queue(asked.receives, asked.segments)?;
         queue.set_low_watermark(asked.low_watermark)?;
         created.set(open.insert(queue.id(), queue));
@@ -45,7 +52,11 @@ pub extern "C" fn create(adapter: Handle, zone: Handle, attributes: In<Attribute
 }
 
 pub extern "C" fn receive(queue: Handle, count: i32, local: In<Segment>, cookie: u64) -> Code {
-    code(|| queue.with(Kind::SHARED_QUEUE, |_, queue: &SharedQueue| queue.post_receive(local.slice(count, 3)?, cookie)))
+    code(|| {
+        queue.with(Kind::SHARED_QUEUE, |_, queue: &SharedQueue| {
+            queue.post_receive(local.slice(count, 3)?, cookie)
+        })
+    })
 }
 
 pub extern "C" fn query(queue: Handle, mask: u32, parameters: Out<Parameters>) -> Code {
@@ -55,7 +66,11 @@ pub extern "C" fn query(queue: Handle, mask: u32, parameters: Out<Parameters>) -
             adapter: open.handle(),
             state: OPERATIONAL,
             zone: open.handle_of(queue.zone().id()),
-            attributes: Attributes { receives: status.receives, segments: status.segments, low_watermark: status.low_watermark },
+            attributes: Attributes {
+                receives: status.receives,
+                segments: status.segments,
+                low_watermark: status.low_watermark,
+            },
             available_and_outstanding: [UNKNOWN; 2],
         });
         Ok(())

@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use softib_dapl_protocol::{CreateInZone, CreateZone, Kind};
-use softib_hca_protocol::{AdapterAttributes, CreateProtectionDomain, PortAttributes, ProtectionDomainHandle};
+use softib_hca_protocol::{
+    AdapterAttributes, CreateProtectionDomain, PortAttributes, ProtectionDomainHandle,
+};
 
 use super::record::{Record, named};
 use super::session::Session;
@@ -94,6 +96,10 @@ impl Zone {
     }
 
     pub(super) fn record_member(&self, kind: Kind) -> Result<Record> {
-        Ok(Record::new(self.session(), self.session().call(CreateInZone { kind, zone: self.id() })?, kind))
+        Ok(Record::new(
+            self.session(),
+            self.session().call(CreateInZone { kind, zone: self.id() })?,
+            kind,
+        ))
     }
 }

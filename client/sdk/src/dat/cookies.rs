@@ -7,7 +7,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use softib_dapl_protocol::ObjectId;
-use softib_hca_protocol::queues::{self, CompletionFlags, CompletionOpcode, SendHeader, SendOpcode};
+use softib_hca_protocol::queues::{
+    self, CompletionFlags, CompletionOpcode, SendHeader, SendOpcode,
+};
 
 use super::{Completion, Operation};
 
@@ -58,7 +60,13 @@ impl Cookies {
     pub fn translate(&self, completion: &queues::Completion) -> Completion {
         let (cookie, operation, length) =
             if completion.is_receive() { received(completion) } else { self.recall(completion.id) };
-        Completion { endpoint: self.endpoint, cookie, status: completion.status(), operation, length }
+        Completion {
+            endpoint: self.endpoint,
+            cookie,
+            status: completion.status(),
+            operation,
+            length,
+        }
     }
 
     #[inline]
@@ -71,7 +79,9 @@ impl Cookies {
             Ok(SendOpcode::Read) => Operation::Read,
             Ok(SendOpcode::FetchAndAdd) => Operation::FetchAndAdd,
             Ok(SendOpcode::CompareAndSwap) => Operation::CompareAndSwap,
-            Ok(SendOpcode::BindWindow) => Operation::Bind(ObjectId(slot.remote_region.load(Relaxed))),
+            Ok(SendOpcode::BindWindow) => {
+                Operation::Bind(ObjectId(slot.remote_region.load(Relaxed)))
+            }
             _ => Operation::Send,
         };
         (slot.cookie.load(Relaxed), operation, word as u32)

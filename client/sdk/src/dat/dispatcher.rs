@@ -56,9 +56,15 @@ struct Queue {
 
 impl Adapter {
     /// It gets room for at least `length` events.
-    pub fn dispatcher(&self, length: u32, streams: Streams, notifier: Option<&Notifier>) -> Result<Dispatcher> {
+    pub fn dispatcher(
+        &self,
+        length: u32,
+        streams: Streams,
+        notifier: Option<&Notifier>,
+    ) -> Result<Dispatcher> {
         let (session, length) = (&self.session, round_length(&self.session, length)?);
-        let request = CreateDispatcher { streams, notifier: notifier.map(|it| it.0.record.id_for(session)) };
+        let request =
+            CreateDispatcher { streams, notifier: notifier.map(|it| it.0.record.id_for(session)) };
         let record = Record::new(session, session.call(request)?, Kind::DISPATCHER);
         let options = CompletionQueueOptions {
             channel: Some(&session.channel),
@@ -84,7 +90,12 @@ fn round_length(session: &Session, length: u32) -> Result<u32> {
 named!(Dispatcher);
 
 impl Dispatcher {
-    fn new(record: Record, streams: Streams, length: u32, completions: Option<CompletionQueue>) -> Self {
+    fn new(
+        record: Record,
+        streams: Streams,
+        length: u32,
+        completions: Option<CompletionQueue>,
+    ) -> Self {
         let inbox = Arc::new(Inbox {
             id: record.id,
             streams,
@@ -123,7 +134,9 @@ impl Dispatcher {
         let mut queue = lock(&inbox.queue);
         let mut event = queue.events.pop_front();
         if event.is_none() {
-            inbox.take_completions(&record.session, &queue.feeders, 1, |it| event = Some(Event::Completion(it)));
+            inbox.take_completions(&record.session, &queue.feeders, 1, |it| {
+                event = Some(Event::Completion(it))
+            });
         }
         drop(queue);
         if event.is_none() {
@@ -140,11 +153,16 @@ impl Dispatcher {
     /// Waits until there are `threshold` events, and takes the oldest. Also tells how many are left.
     /// Only one thread can wait at a time.
     #[inline]
-    pub fn wait_for(&self, threshold: u32, timeout: Option<Duration>) -> Result<(Option<Event>, u32)> {
+    pub fn wait_for(
+        &self,
+        threshold: u32,
+        timeout: Option<Duration>,
+    ) -> Result<(Option<Event>, u32)> {
         let Shared { record, inbox, .. } = &*self.0;
         let session = &record.session;
         record.check_live()?;
-        Refusal::check_range(3, "threshold", threshold, 1..=self.length()).map_err(|it| session.refuse(it))?;
+        Refusal::check_range(3, "threshold", threshold, 1..=self.length())
+            .map_err(|it| session.refuse(it))?;
         if inbox.has_waiter.swap(true, Acquire) {
             return Err(session.refuse(Refusal::OtherWaiter));
         }
@@ -298,7 +316,9 @@ impl Inbox {
         let mut queue = lock(&self.queue);
         let Queue { events, feeders } = &mut *queue;
         let missing = wanted.saturating_sub(events.len());
-        self.take_completions(session, feeders, missing, |it| events.push_back(Event::Completion(it)));
+        self.take_completions(session, feeders, missing, |it| {
+            events.push_back(Event::Completion(it))
+        });
         queue
     }
 
@@ -352,7 +372,8 @@ impl Awaited for Threshold<'_> {
             return Err(Refusal::Unwaitable.into());
         }
         inbox.sort_events(&record.session);
-        let events = &mut inbox.gathered(&record.session, inbox.length.load(Relaxed) as usize).events;
+        let events =
+            &mut inbox.gathered(&record.session, inbox.length.load(Relaxed) as usize).events;
         let event = (events.len() >= self.threshold as usize).then(|| events.pop_front()).flatten();
         Ok(event.map(|event| (event, events.len() as u32)))
     }

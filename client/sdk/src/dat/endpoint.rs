@@ -56,7 +56,9 @@ impl Parts {
     }
 
     fn ids_for(&self, session: &Arc<Session>) -> EndpointParts {
-        let id = |dispatcher: &Option<Dispatcher>| dispatcher.as_ref().map(|it| it.0.record.id_for(session));
+        let id = |dispatcher: &Option<Dispatcher>| {
+            dispatcher.as_ref().map(|it| it.0.record.id_for(session))
+        };
         EndpointParts {
             zone: self.zone.as_ref().map(|it| it.0.record.id_for(session)),
             connections: id(&self.connections),
@@ -69,9 +71,14 @@ impl Parts {
 
 impl Adapter {
     /// Without attributes it gets [`EndpointAttributes::STANDARD`], as far as its parts allow.
-    pub fn endpoint(&self, parts: Parts, attributes: Option<EndpointAttributes>) -> Result<Endpoint> {
+    pub fn endpoint(
+        &self,
+        parts: Parts,
+        attributes: Option<EndpointAttributes>,
+    ) -> Result<Endpoint> {
         let session = &self.session;
-        let (id, attributes) = session.call(CreateEndpoint { parts: parts.ids_for(session), attributes })?;
+        let (id, attributes) =
+            session.call(CreateEndpoint { parts: parts.ids_for(session), attributes })?;
         let endpoint = Endpoint::new(session, id, parts);
         let queues = Queues::new(session, id, &lock(&endpoint.0.parts), &attributes)?;
         *endpoint.queues_mut() = queues;
@@ -84,7 +91,12 @@ named!(Endpoint);
 impl Endpoint {
     pub(super) fn new(session: &Arc<Session>, id: ObjectId, parts: Parts) -> Self {
         let (record, parts) = (Record::new(session, id, Kind::ENDPOINT), Mutex::new(parts));
-        Self(Arc::new(Shared { record, takes_requests: false.into(), queues: RwLock::default(), parts }))
+        Self(Arc::new(Shared {
+            record,
+            takes_requests: false.into(),
+            queues: RwLock::default(),
+            parts,
+        }))
     }
 
     pub fn parts(&self) -> Parts {
@@ -102,17 +114,23 @@ impl Endpoint {
     /// Replaces its parts and attributes, before it connects. A change of zone, of a transfer
     /// dispatcher or of a queue's size is refused while receives are posted.
     pub fn modify(&self, parts: Parts, attributes: EndpointAttributes) -> Result<()> {
-        let (session, mut queues, mut known) = (self.session(), self.queues_mut(), lock(&self.0.parts));
+        let (session, mut queues, mut known) =
+            (self.session(), self.queues_mut(), lock(&self.0.parts));
         let request = |parts: &Parts, attributes| {
-            session.call(ModifyEndpoint { endpoint: self.id(), parts: parts.ids_for(session), attributes })
+            session.call(ModifyEndpoint {
+                endpoint: self.id(),
+                parts: parts.ids_for(session),
+                attributes,
+            })
         };
         let before = self.query()?.attributes;
         let attributes = request(&parts, attributes)?;
         if !queues.as_ref().is_some_and(|queues| queues.suit(session, &parts, &attributes)) {
-            let remade = match queues.as_ref().map_or(Ok(Posted::default()), Queues::posted)?.receives {
-                0 => Queues::new(session, self.id(), &parts, &attributes),
-                receives => Err(session.refuse(Refusal::ReceivesPosted(receives))),
-            };
+            let remade =
+                match queues.as_ref().map_or(Ok(Posted::default()), Queues::posted)?.receives {
+                    0 => Queues::new(session, self.id(), &parts, &attributes),
+                    receives => Err(session.refuse(Refusal::ReceivesPosted(receives))),
+                };
             *queues = remade.inspect_err(|_| drop(request(&known, before)))?;
         }
         *known = parts;
@@ -121,22 +139,41 @@ impl Endpoint {
 
     /// Asks for a connection, with up to 56 bytes for the peer. How that ends is a
     /// [`ConnectionEvent`](super::ConnectionEvent).
-    pub fn connect(&self, to: Address, timeout: Option<Duration>, private_data: &[u8], quality: Quality) -> Result<()> {
+    pub fn connect(
+        &self,
+        to: Address,
+        timeout: Option<Duration>,
+        private_data: &[u8],
+        quality: Quality,
+    ) -> Result<()> {
         self.connect_to(Destination::At(to), timeout, private_data, quality)
     }
 
     /// Like [`connect`](Self::connect), to where `model` is connected.
-    pub fn connect_like(&self, model: &Self, timeout: Option<Duration>, private_data: &[u8], quality: Quality) -> Result<()> {
+    pub fn connect_like(
+        &self,
+        model: &Self,
+        timeout: Option<Duration>,
+        private_data: &[u8],
+        quality: Quality,
+    ) -> Result<()> {
         let destination = Destination::Like(model.0.record.id_for(self.session()));
         self.connect_to(destination, timeout, private_data, quality)
     }
 
-    fn connect_to(&self, destination: Destination, timeout: Option<Duration>, private_data: &[u8], quality: Quality) -> Result<()> {
+    fn connect_to(
+        &self,
+        destination: Destination,
+        timeout: Option<Duration>,
+        private_data: &[u8],
+        quality: Quality,
+    ) -> Result<()> {
         self.session().call(Connect {
             endpoint: self.id(),
             ticket: self.ticket()?,
             destination,
-            timeout_microseconds: timeout.map(|it| it.as_nanos().div_ceil(1000).try_into().unwrap_or(u64::MAX)),
+            timeout_microseconds: timeout
+                .map(|it| it.as_nanos().div_ceil(1000).try_into().unwrap_or(u64::MAX)),
             quality,
             private_data: bounded(private_data),
         })
@@ -147,7 +184,8 @@ impl Endpoint {
     pub fn disconnect(&self, manner: Manner) -> Result<()> {
         let _no_posts = self.queues_mut();
         self.0.takes_requests.store(false, Relaxed);
-        self.session().call(Disconnect { endpoint: self.id(), graceful: manner == Manner::Graceful })
+        self.session()
+            .call(Disconnect { endpoint: self.id(), graceful: manner == Manner::Graceful })
     }
 
     /// Makes a disconnected endpoint ready for another connection.

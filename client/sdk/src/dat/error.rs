@@ -27,9 +27,12 @@ impl Error {
             Self::Verbs(error) => error,
         };
         match (error, error.errno()) {
-            (crate::Error::Post(PostError::Capacity(queues::PostError::TooManyPieces { .. })), _) => {
-                Status(Failure::INVALID_PARAMETER, Subtype::argument(2))
-            }
+            (
+                crate::Error::Post(PostError::Capacity(queues::PostError::TooManyPieces {
+                    ..
+                })),
+                _,
+            ) => Status(Failure::INVALID_PARAMETER, Subtype::argument(2)),
             (_, Errno::NOMEM | Errno::MFILE | Errno::NFILE) => {
                 Status(Failure::INSUFFICIENT_RESOURCES, Subtype::RESOURCE_MEMORY)
             }

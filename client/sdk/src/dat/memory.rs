@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use softib_dapl_protocol::{CompletionFlags, Kind, Refusal};
 use softib_hca_protocol::queues::{Access, SendHeader, SendOpcode};
-use softib_hca_protocol::{self as protocol, CreateWindow, Features, RegionAttributes, RegisterRegion, WindowKind};
+use softib_hca_protocol::{
+    self as protocol, CreateWindow, Features, RegionAttributes, RegisterRegion, WindowKind,
+};
 
 use super::record::{Record, named};
 use super::transfer::send_flags;
@@ -31,7 +33,10 @@ impl Privileges {
         access.set(Access::REMOTE_READ, self.contains(Self::REMOTE_READ));
         access.set(Access::REMOTE_WRITE, self.contains(Self::REMOTE_WRITE));
         access.set(Access::REMOTE_ATOMIC, self.contains(Self::REMOTE_ATOMIC));
-        access.set(Access::LOCAL_WRITE, self.contains(Self::LOCAL_WRITE) || access.lets_peers_write());
+        access.set(
+            Access::LOCAL_WRITE,
+            self.contains(Self::LOCAL_WRITE) || access.lets_peers_write(),
+        );
         access
     }
 }
@@ -82,7 +87,9 @@ impl Zone {
     pub fn allocate(&self, bytes: u32, privileges: Privileges) -> Result<Memory> {
         let block = Arc::new(self.session().context.allocate(bytes as usize)?);
         // SAFETY: the region keeps the block, and `Memory` makes no reference to it.
-        let region = unsafe { self.register_kept(block.address(), bytes.into(), privileges, Some(block.clone())) }?;
+        let region = unsafe {
+            self.register_kept(block.address(), bytes.into(), privileges, Some(block.clone()))
+        }?;
         Ok(Memory { region, block })
     }
 
@@ -91,20 +98,33 @@ impl Zone {
     /// # Safety
     /// Until the region is freed the memory stays mapped. No Rust reference covers a part of it
     /// while a posted transfer names that part, or a peer may write it.
-    pub unsafe fn register(&self, address: u64, length: u64, privileges: Privileges) -> Result<LocalRegion> {
+    pub unsafe fn register(
+        &self,
+        address: u64,
+        length: u64,
+        privileges: Privileges,
+    ) -> Result<LocalRegion> {
         // SAFETY: the caller's promise.
         unsafe { self.register_kept(address, length, privileges, None) }
     }
 
     /// # Safety
     /// As for [`register`](Self::register).
-    unsafe fn register_kept(&self, address: u64, length: u64, privileges: Privileges, block: Option<Arc<Block>>) -> Result<LocalRegion> {
+    unsafe fn register_kept(
+        &self,
+        address: u64,
+        length: u64,
+        privileges: Privileges,
+        block: Option<Arc<Block>>,
+    ) -> Result<LocalRegion> {
         let (record, context) = (self.record_member(Kind::LOCAL_REGION)?, &self.session().context);
         let mut access = privileges.access();
         access.set(Access::WINDOW_BIND, context.attributes().features.contains(Features::WINDOWS));
         let memory = protocol::Memory::Range { address, length };
         // SAFETY: the caller's promise.
-        let attributes = unsafe { context.register(RegisterRegion { domain: self.0.domain, memory, iova: None, access }) }?;
+        let attributes = unsafe {
+            context.register(RegisterRegion { domain: self.0.domain, memory, iova: None, access })
+        }?;
         let record = record.owning(attributes.handle);
         Ok(LocalRegion(Arc::new(Local { record, attributes, block, zone: self.clone() })))
     }
@@ -112,9 +132,16 @@ impl Zone {
     /// It opens nothing until it is bound, and is then valid for every endpoint of the zone.
     pub fn remote_region(&self) -> Result<RemoteRegion> {
         let record = self.record_member(Kind::REMOTE_REGION)?;
-        let window = self.session().context.call(CreateWindow { domain: self.0.domain, kind: WindowKind::Type1 })?;
+        let window = self
+            .session()
+            .context
+            .call(CreateWindow { domain: self.0.domain, kind: WindowKind::Type1 })?;
         let state = Mutex::new(Window { key: window.remote_key, binding: None });
-        Ok(RemoteRegion(Arc::new(Remote { record: record.owning(window.handle), state, zone: self.clone() })))
+        Ok(RemoteRegion(Arc::new(Remote {
+            record: record.owning(window.handle),
+            state,
+            zone: self.clone(),
+        })))
     }
 }
 
@@ -148,7 +175,9 @@ impl LocalRegion {
     pub fn free(&self) -> Result<()> {
         let record = &self.0.record;
         record.destroy_verbs().map_err(|error| match error.refusal() {
-            Some(&protocol::Refusal::InUse { users, .. }) => Refusal::InUse { kind: Kind::LOCAL_REGION, users }.into(),
+            Some(&protocol::Refusal::InUse { users, .. }) => {
+                Refusal::InUse { kind: Kind::LOCAL_REGION, users }.into()
+            }
             _ => super::Error::from(error),
         })?;
         record.free()
@@ -199,17 +228,28 @@ impl RemoteRegion {
     }
 
     /// Posts a bind on `endpoint`, or with `None` an unbind. Returns the new key; the old one ends.
-    pub fn bind(&self, binding: Option<Binding>, endpoint: &Endpoint, cookie: u64, flags: CompletionFlags) -> Result<u32> {
+    pub fn bind(
+        &self,
+        binding: Option<Binding>,
+        endpoint: &Endpoint,
+        cookie: u64,
+        flags: CompletionFlags,
+    ) -> Result<u32> {
         self.0.record.check_live()?;
-        self.check_binding(binding.as_ref(), endpoint).map_err(|it| self.0.record.session.refuse(it))?;
+        self.check_binding(binding.as_ref(), endpoint)
+            .map_err(|it| self.0.record.session.refuse(it))?;
         let mut window = lock(&self.0.state);
         let key = window.key & !0xff | window.key.wrapping_add(1) & 0xff;
         let (Segment { address, length, key: region }, access) = match &binding {
-            Some(it) => (Segment { key: it.region.0.attributes.local_key, ..it.segment }, it.privileges.access()),
+            Some(it) => (
+                Segment { key: it.region.0.attributes.local_key, ..it.segment },
+                it.privileges.access(),
+            ),
             None => Default::default(),
         };
         let header = SendHeader::new(cookie, SendOpcode::BindWindow, send_flags(flags));
-        let header = header.bind(window.key, key, region, address, length.into(), access & Access::REMOTE);
+        let header =
+            header.bind(window.key, key, region, address, length.into(), access & Access::REMOTE);
         endpoint.push(header, &[], 0, self.id())?;
         *window = Window { key, binding };
         Ok(key)
@@ -229,7 +269,9 @@ impl RemoteRegion {
             Err(Refusal::OtherZone(Kind::LOCAL_REGION))
         } else if segment.address < iova || end.is_none_or(|end| end > iova + length) {
             let Segment { address, length: asked, .. } = segment;
-            let problem = format!("{asked} bytes at {address:#x} are not within the region's {length} at {iova:#x}");
+            let problem = format!(
+                "{asked} bytes at {address:#x} are not within the region's {length} at {iova:#x}"
+            );
             Err(Refusal::argument(3, problem))
         } else if privileges.access().lets_peers_write() && !access.contains(Access::LOCAL_WRITE) {
             Err(Refusal::ReadOnlyRegion)

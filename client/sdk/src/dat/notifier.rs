@@ -41,7 +41,11 @@ impl Notifier {
     }
 
     /// Like [`wait`](Self::wait), but aborted once [`cancel`](Self::cancel) has set the flag.
-    pub fn wait_unless(&self, cancelled: &AtomicBool, timeout: Option<Duration>) -> Result<Option<ObjectId>> {
+    pub fn wait_unless(
+        &self,
+        cancelled: &AtomicBool,
+        timeout: Option<Duration>,
+    ) -> Result<Option<ObjectId>> {
         self.0.record.check_live()?;
         self.0.record.session.wait_for(&Trigger { notifier: &self.0, cancelled }, timeout)
     }
@@ -94,7 +98,9 @@ impl Awaited for Trigger<'_> {
         }
         record.session.sort_events();
         let mut members = lock(members);
-        let Some(place) = members.iter().position(|it| it.triggers(&record.session)) else { return Ok(None) };
+        let Some(place) = members.iter().position(|it| it.triggers(&record.session)) else {
+            return Ok(None);
+        };
         members.rotate_left(place + 1);
         Ok(members.back().map(|member| member.id))
     }

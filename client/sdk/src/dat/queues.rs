@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use softib_dapl_protocol::{EndpointAttributes, ObjectId};
-use softib_hca_protocol::{AttributeMask, Capacity, QueuePairAttributes, QueuePairKind, QueuePairState};
+use softib_hca_protocol::{
+    AttributeMask, Capacity, QueuePairAttributes, QueuePairKind, QueuePairState,
+};
 
 use super::cookies::Cookies;
 use super::session::Session;
@@ -37,24 +39,43 @@ fn shape(session: &Session, parts: &Parts, attributes: &EndpointAttributes) -> S
         inline_bytes: session.context.attributes().limits.inline_bytes.min(INLINE_BYTES as u32),
     };
     let id = |dispatcher: &Option<Dispatcher>| dispatcher.as_ref().map(Dispatcher::id);
-    (capacity, [parts.zone.as_ref().map(|zone| zone.id()), id(&parts.receives), id(&parts.requests)])
+    (
+        capacity,
+        [parts.zone.as_ref().map(|zone| zone.id()), id(&parts.receives), id(&parts.requests)],
+    )
 }
 
-fn completions<'a>(session: &'a Session, dispatcher: &'a Option<Dispatcher>) -> &'a CompletionQueue {
-    dispatcher.as_ref().and_then(|it| it.0.inbox.completions.as_ref()).unwrap_or(&session.spare_queue)
+fn completions<'a>(
+    session: &'a Session,
+    dispatcher: &'a Option<Dispatcher>,
+) -> &'a CompletionQueue {
+    dispatcher
+        .as_ref()
+        .and_then(|it| it.0.inbox.completions.as_ref())
+        .unwrap_or(&session.spare_queue)
 }
 
 impl Queues {
     /// There are none while there is no protection zone.
-    pub fn new(session: &Session, endpoint: ObjectId, parts: &Parts, attributes: &EndpointAttributes) -> Result<Option<Self>> {
+    pub fn new(
+        session: &Session,
+        endpoint: ObjectId,
+        parts: &Parts,
+        attributes: &EndpointAttributes,
+    ) -> Result<Option<Self>> {
         let Some(zone) = &parts.zone else { return Ok(None) };
-        let (shape, received) = (shape(session, parts, attributes), completions(session, &parts.receives));
+        let (shape, received) =
+            (shape(session, parts, attributes), completions(session, &parts.receives));
         let receives = match &parts.shared_queue {
             Some(shared) => Receives::Shared(&shared.0.queue, received),
             None => Receives::Own(received),
         };
-        let (kind, sent) = (QueuePairKind::ReliableConnected, completions(session, &parts.requests));
-        let options = QueuePairOptions { receives, ..QueuePairOptions::new(kind, zone.0.domain, sent, shape.0) };
+        let (kind, sent) =
+            (QueuePairKind::ReliableConnected, completions(session, &parts.requests));
+        let options = QueuePairOptions {
+            receives,
+            ..QueuePairOptions::new(kind, zone.0.domain, sent, shape.0)
+        };
         let queues = Self {
             pair: session.context.create_queue_pair(options)?,
             cookies: Arc::new(Cookies::new(endpoint, attributes.requests)),
@@ -62,7 +83,10 @@ impl Queues {
             shape,
             dispatchers: parts.receives.iter().chain(&parts.requests).cloned().collect(),
         };
-        queues.dispatchers.iter().for_each(|it| it.add_feeder(queues.pair.number(), &queues.cookies));
+        queues
+            .dispatchers
+            .iter()
+            .for_each(|it| it.add_feeder(queues.pair.number(), &queues.cookies));
         queues.initialise()?;
         Ok(Some(queues))
     }
@@ -73,8 +97,12 @@ impl Queues {
 
     /// From here on receives can be posted. The port and the rights are set when it connects.
     fn initialise(&self) -> Result<()> {
-        let mask = AttributeMask::STATE | AttributeMask::PKEY_INDEX | AttributeMask::PORT | AttributeMask::ACCESS_FLAGS;
-        let attributes = QueuePairAttributes { state: QueuePairState::Init, port: 1, ..Default::default() };
+        let mask = AttributeMask::STATE
+            | AttributeMask::PKEY_INDEX
+            | AttributeMask::PORT
+            | AttributeMask::ACCESS_FLAGS;
+        let attributes =
+            QueuePairAttributes { state: QueuePairState::Init, port: 1, ..Default::default() };
         Ok(self.pair.modify(mask, &attributes)?)
     }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use softib_dapl_protocol::{Accept, ConnectionRequest, EndpointSource, HandOff, Kind, Listen, Reject};
+use softib_dapl_protocol::{
+    Accept, ConnectionRequest, EndpointSource, HandOff, Kind, Listen, Reject,
+};
 
 use super::endpoint::bounded;
 use super::record::{Record, named};
@@ -27,12 +29,21 @@ impl Adapter {
 
     /// Like [`listen`](Self::listen), but each request comes with a new endpoint: see
     /// [`adopt_endpoint`](Self::adopt_endpoint).
-    pub fn listen_making_endpoints(&self, qualifier: Option<u64>, dispatcher: &Dispatcher) -> Result<ServicePoint> {
+    pub fn listen_making_endpoints(
+        &self,
+        qualifier: Option<u64>,
+        dispatcher: &Dispatcher,
+    ) -> Result<ServicePoint> {
         self.service_point(qualifier, dispatcher, EndpointSource::Provider, None)
     }
 
     /// A service point that takes one request, for `endpoint`.
-    pub fn reserve(&self, qualifier: u64, endpoint: &Endpoint, dispatcher: &Dispatcher) -> Result<ServicePoint> {
+    pub fn reserve(
+        &self,
+        qualifier: u64,
+        endpoint: &Endpoint,
+        dispatcher: &Dispatcher,
+    ) -> Result<ServicePoint> {
         let source = EndpointSource::Reserved(endpoint.0.record.id_for(&self.session));
         self.service_point(Some(qualifier), dispatcher, source, Some(endpoint.clone()))
     }
@@ -44,11 +55,17 @@ impl Adapter {
         endpoints: EndpointSource,
         reserved: Option<Endpoint>,
     ) -> Result<ServicePoint> {
-        let request = Listen { qualifier, dispatcher: dispatcher.0.record.id_for(&self.session), endpoints };
+        let request =
+            Listen { qualifier, dispatcher: dispatcher.0.record.id_for(&self.session), endpoints };
         let (id, qualifier) = self.session.call(request)?;
         let kind = if reserved.is_some() { Kind::RESERVED_POINT } else { Kind::PUBLIC_POINT };
         let record = Record::new(&self.session, id, kind);
-        Ok(ServicePoint(Arc::new(Shared { record, qualifier, _reserved: reserved, _dispatcher: dispatcher.clone() })))
+        Ok(ServicePoint(Arc::new(Shared {
+            record,
+            qualifier,
+            _reserved: reserved,
+            _dispatcher: dispatcher.clone(),
+        })))
     }
 
     /// Takes hold, once, of the endpoint that a service point has made for a request. It has no
@@ -59,7 +76,12 @@ impl Adapter {
     }
 
     /// Accepts with up to 196 bytes for the peer. How that ends is an event of the endpoint's.
-    pub fn accept(&self, request: &ConnectionRequest, endpoint: &Endpoint, private_data: &[u8]) -> Result<()> {
+    pub fn accept(
+        &self,
+        request: &ConnectionRequest,
+        endpoint: &Endpoint,
+        private_data: &[u8],
+    ) -> Result<()> {
         self.session.call(Accept {
             request: request.id,
             endpoint: endpoint.0.record.id_for(&self.session),

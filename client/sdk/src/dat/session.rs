@@ -22,7 +22,9 @@ use super::dispatcher::Inbox;
 use super::sleep::Sleepers;
 use super::{Alarm, Error, Event, Result};
 use crate::Host;
-use crate::raw::{CompletionChannel, CompletionQueue, CompletionQueueOptions, Context, Events, lock};
+use crate::raw::{
+    CompletionChannel, CompletionQueue, CompletionQueueOptions, Context, Events, lock,
+};
 
 pub(super) struct Session {
     server: Connection<Dapl>,
@@ -50,7 +52,8 @@ impl Session {
         let server = host.connect::<Dapl>()?;
         let answer = server.call_with(&Open { adapter }.into(), &[], Some(CALL_TIMEOUT))?;
         Ok(Arc::new(Self {
-            asynchronous: Open::output(answer.reply.decode()?).ok_or(CallError::from(Garbage::Archive))?,
+            asynchronous: Open::output(answer.reply.decode()?)
+                .ok_or(CallError::from(Garbage::Archive))?,
             notices: EventReceiver::open(answer.descriptors).map_err(crate::Error::from)?,
             server,
             adapter_events: context.subscribe()?,
@@ -105,7 +108,6 @@ impl Session {
         }
     }
 
-
     /// Passes the servers' events to their dispatchers. If there are none, it makes no system call.
     #[inline]
     pub fn sort_events(&self) {
@@ -121,11 +123,14 @@ impl Session {
         let _order = lock(&self.sorting);
         while let Some(notice) = self.unless_lost(self.notices.pop()) {
             let Notice { dispatcher, news } = notice.decode();
-            self.deliver(dispatcher, match news {
-                News::Request(request) => Event::Request(Box::new(request)),
-                News::Connection(event) => Event::Connection(event),
-                News::LastReceive(endpoint) => Event::Alarm(Alarm::LastReceive(endpoint)),
-            });
+            self.deliver(
+                dispatcher,
+                match news {
+                    News::Request(request) => Event::Request(Box::new(request)),
+                    News::Connection(event) => Event::Connection(event),
+                    News::LastReceive(endpoint) => Event::Alarm(Alarm::LastReceive(endpoint)),
+                },
+            );
             if self.notices.is_empty() {
                 break;
             }
@@ -138,7 +143,9 @@ impl Session {
         while let Some(event) = self.unless_lost(self.adapter_events.try_next()) {
             let alarm = match event.kind() {
                 Some(EventKind::CompletionQueueError) => Alarm::Overflow(ObjectId(event.user_data)),
-                Some(EventKind::SharedReceiveQueueLimit) => Alarm::LowWatermark(ObjectId(event.user_data)),
+                Some(EventKind::SharedReceiveQueueLimit) => {
+                    Alarm::LowWatermark(ObjectId(event.user_data))
+                }
                 Some(EventKind::AdapterFatal) => Alarm::Catastrophe,
                 _ => continue,
             };
@@ -168,16 +175,21 @@ impl Session {
         }
     }
 
-
     /// Sleeps until an event of the adapter comes, another thread wakes it or `timeout` passes.
     /// Returns which of the three sources of events are ready, for [`Self::sort_ready`].
     pub fn poll(&self, timeout: Option<Duration>) -> [bool; 3] {
-        let sources = [self.channel.as_fd(), self.notices.as_fd(), self.adapter_events.as_fd(), self.sleepers.as_fd()];
+        let sources = [
+            self.channel.as_fd(),
+            self.notices.as_fd(),
+            self.adapter_events.as_fd(),
+            self.sleepers.as_fd(),
+        ];
         let mut polled = sources.each_ref().map(|source| PollFd::new(source, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // After a signal the caller comes again.
         let _ = rustix::event::poll(&mut polled, timeout.as_ref());
-        let [completions, notices, adapter_events, woken] = polled.map(|it| !it.revents().is_empty());
+        let [completions, notices, adapter_events, woken] =
+            polled.map(|it| !it.revents().is_empty());
         if woken {
             self.sleepers.clear_wake_up();
         }

@@ -32,7 +32,9 @@ impl Zone {
     pub fn shared_queue(&self, receives: u32, segments: u32) -> Result<SharedQueue> {
         let (session, limits) = (self.session(), &self.session().context.attributes().limits);
         Refusal::check_range(3, "max_recv_dtos", receives, 1..=limits.shared_work_requests)
-            .and_then(|()| Refusal::check_range(3, "max_recv_iov", segments, 1..=limits.shared_pieces))
+            .and_then(|()| {
+                Refusal::check_range(3, "max_recv_iov", segments, 1..=limits.shared_pieces)
+            })
             .map_err(|refusal| session.refuse(refusal))?;
         let record = self.record_member(Kind::SHARED_QUEUE)?;
         let queue = session.context.create_shared_receive_queue(SharedReceiveQueueOptions {
@@ -63,7 +65,11 @@ impl SharedQueue {
     pub fn query(&self) -> Result<SharedQueueStatus> {
         self.0.record.check_live()?;
         let found = self.0.queue.query()?;
-        Ok(SharedQueueStatus { receives: found.work_requests, segments: found.pieces, low_watermark: found.limit })
+        Ok(SharedQueueStatus {
+            receives: found.work_requests,
+            segments: found.pieces,
+            low_watermark: found.limit,
+        })
     }
 
     /// Keeps the receives, and is refused if they would not fit.

@@ -102,7 +102,11 @@ impl AsFd for Sleepers {
 impl Session {
     /// `None` if `timeout` passes first.
     #[inline]
-    pub fn wait_for<A: Awaited>(&self, awaited: &A, timeout: Option<Duration>) -> Result<Option<A::Found>> {
+    pub fn wait_for<A: Awaited>(
+        &self,
+        awaited: &A,
+        timeout: Option<Duration>,
+    ) -> Result<Option<A::Found>> {
         if let found @ Some(_) = awaited.look()? {
             return Ok(found);
         }
@@ -167,7 +171,11 @@ impl Session {
     }
 }
 
-fn follow<'a>(mut roster: MutexGuard<'a, Roster>, bell: &Arc<Bell>, timeout: Option<Duration>) -> MutexGuard<'a, Roster> {
+fn follow<'a>(
+    mut roster: MutexGuard<'a, Roster>,
+    bell: &Arc<Bell>,
+    timeout: Option<Duration>,
+) -> MutexGuard<'a, Roster> {
     roster.followers.push(bell.clone());
     let woken = bell.followers.wait_timeout(roster, timeout.unwrap_or(Duration::MAX));
     let mut roster = woken.unwrap_or_else(PoisonError::into_inner).0;

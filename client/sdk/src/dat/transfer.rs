@@ -21,8 +21,15 @@ pub enum Transfer {
     /// Reads as much as both sides have.
     Read(Segment),
     /// The old value comes to the 8 local bytes, as with the next.
-    FetchAndAdd { target: Segment, add: u64 },
-    CompareAndSwap { target: Segment, compare: u64, swap: u64 },
+    FetchAndAdd {
+        target: Segment,
+        add: u64,
+    },
+    CompareAndSwap {
+        target: Segment,
+        compare: u64,
+        swap: u64,
+    },
 }
 
 impl Transfer {
@@ -33,9 +40,13 @@ impl Transfer {
         match self {
             Self::Send => new(SendOpcode::Send),
             Self::Write(target) => aimed(SendOpcode::Write, target),
-            Self::WriteWithImmediate(target, number) => aimed(SendOpcode::WriteWithImmediate, target).immediate(number),
+            Self::WriteWithImmediate(target, number) => {
+                aimed(SendOpcode::WriteWithImmediate, target).immediate(number)
+            }
             Self::Read(source) => aimed(SendOpcode::Read, source),
-            Self::FetchAndAdd { target, add } => aimed(SendOpcode::FetchAndAdd, target).operands(add, 0),
+            Self::FetchAndAdd { target, add } => {
+                aimed(SendOpcode::FetchAndAdd, target).operands(add, 0)
+            }
             Self::CompareAndSwap { target, compare, swap } => {
                 aimed(SendOpcode::CompareAndSwap, target).operands(compare, swap)
             }
@@ -55,15 +66,30 @@ pub(super) fn send_flags(flags: CompletionFlags) -> SendFlags {
 impl Endpoint {
     /// Posts a request. Its [`Completion`](super::Completion) has the cookie.
     #[inline]
-    pub fn post(&self, transfer: Transfer, local: &[Segment], cookie: u64, flags: CompletionFlags) -> Result<()> {
+    pub fn post(
+        &self,
+        transfer: Transfer,
+        local: &[Segment],
+        cookie: u64,
+        flags: CompletionFlags,
+    ) -> Result<()> {
         let length: u64 = local.iter().map(|segment| u64::from(segment.length)).sum();
         let header = transfer.header(cookie, flags);
         match transfer {
-            Transfer::Write(target) | Transfer::WriteWithImmediate(target, _) if length > target.length.into() => {
+            Transfer::Write(target) | Transfer::WriteWithImmediate(target, _)
+                if length > target.length.into() =>
+            {
                 Err(self.session().refuse(Refusal::TooLong { length, room: target.length.into() }))
             }
-            Transfer::Read(source) if length > source.length.into() && local.len() <= MAX_PIECES => {
-                self.push(header, &shortened(local, source.length), source.length, ObjectId::default())
+            Transfer::Read(source)
+                if length > source.length.into() && local.len() <= MAX_PIECES =>
+            {
+                self.push(
+                    header,
+                    &shortened(local, source.length),
+                    source.length,
+                    ObjectId::default(),
+                )
             }
             _ => self.push(header, local, length as u32, ObjectId::default()),
         }
@@ -77,7 +103,13 @@ impl Endpoint {
 
     /// The header's ID is the cookie.
     #[inline]
-    pub(super) fn push(&self, mut header: SendHeader, local: &[Segment], length: u32, remote_region: ObjectId) -> Result<()> {
+    pub(super) fn push(
+        &self,
+        mut header: SendHeader,
+        local: &[Segment],
+        length: u32,
+        remote_region: ObjectId,
+    ) -> Result<()> {
         self.with_queues(|queues| {
             if !self.0.takes_requests.load(Relaxed) {
                 self.ask_whether_it_takes_requests()?;
@@ -112,7 +144,11 @@ impl Endpoint {
 }
 
 #[inline]
-pub(super) fn receive(mut batch: ReceiveBatch<'_>, segments: &[Segment], cookie: u64) -> Result<()> {
+pub(super) fn receive(
+    mut batch: ReceiveBatch<'_>,
+    segments: &[Segment],
+    cookie: u64,
+) -> Result<()> {
     // SAFETY: no reference covers registered memory: see `Zone::register` and `Memory`.
     Ok(unsafe { batch.push(cookie, segments) }?)
 }

@@ -24,10 +24,10 @@ pub use channel::CompletionChannel;
 pub use completion_queue::{CompletionQueue, CompletionQueueBuilder, SchedulingGroup};
 pub use context::Context;
 pub use domain::{DatagramDomain, ProtectionDomain, XrcDomain};
+pub(crate) use memory::within;
 pub use memory::{
     Area, Buffer, NewMemory, Region, RegionPool, RemoteSlice, ReservedKey, Slice, Window,
 };
-pub(crate) use memory::within;
 pub use object::Resource;
 pub use queue_pair::{
     Changes, EndToEndContext, Membership, PathOptions, QueuePair, QueuePairBuilder, ReservedNumber,

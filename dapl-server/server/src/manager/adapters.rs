@@ -38,8 +38,11 @@ impl Manager<'_> {
         let row = Adapter { is_open: 1, process, limits, ..Adapter::new_zeroed() };
         adapters.set(self.step, client.index(), &row);
         // The adapter is a user of this dispatcher, so that it cannot be freed.
-        let dispatcher =
-            Object { streams: Streams::ASYNCHRONOUS, users: 1, ..Object::new(client, Kind::DISPATCHER) };
+        let dispatcher = Object {
+            streams: Streams::ASYNCHRONOUS,
+            users: 1,
+            ..Object::new(client, Kind::DISPATCHER)
+        };
         let dispatcher = self.insert(dispatcher)?;
         adapters.set_field(self.step, client.index(), field!(Adapter, asynchronous), &dispatcher);
 
@@ -72,7 +75,12 @@ impl Manager<'_> {
         for _ in 0..BATCH {
             let Some(key) = self.tables.objects_of(client).last() else {
                 self.notices.remove(&client).inspect(|notices| notices.close(self.step));
-                self.tables.adapters.set_field(self.step, client.index(), field!(Adapter, is_open), &0);
+                self.tables.adapters.set_field(
+                    self.step,
+                    client.index(),
+                    field!(Adapter, is_open),
+                    &0,
+                );
                 return true;
             };
             self.release(key, manner);

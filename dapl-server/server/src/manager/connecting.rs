@@ -66,7 +66,8 @@ impl Manager<'_> {
         let id = self.create_identifier(client, endpoint.key, Kind::ENDPOINT)?;
         self.borrow(&mut endpoint, call.ticket).inspect_err(|_| self.neighbours.destroy(id))?;
         let row = &mut endpoint.row;
-        (row.state, row.remote, row.connection.identifier) = (EndpointState::ACTIVE_PENDING, remote, id);
+        (row.state, row.remote, row.connection.identifier) =
+            (EndpointState::ACTIVE_PENDING, remote, id);
         row.connection.private_data[..call.private_data.len()].copy_from_slice(&call.private_data);
         let timeout = call.timeout_microseconds.map(Duration::from_micros);
         self.set_deadline(&mut endpoint, timeout.map_or(0, clock::after));
@@ -79,7 +80,12 @@ impl Manager<'_> {
     }
 
     /// An identifier of the CM's, whose events name `object`.
-    pub(super) fn create_identifier(&self, client: ClientId, object: ObjectKey, kind: Kind) -> Result<IdHandle> {
+    pub(super) fn create_identifier(
+        &self,
+        client: ClientId,
+        object: ObjectKey,
+        kind: Kind,
+    ) -> Result<IdHandle> {
         let request = cm::CreateId {
             channel: self.neighbours.channel,
             user_data: object.to_bits(),
@@ -92,8 +98,10 @@ impl Manager<'_> {
 
     pub(super) fn borrow(&self, endpoint: &mut Endpoint, ticket: Ticket) -> Result<()> {
         let user_data = endpoint.key.to_bits();
-        let borrowed = self.neighbours.hca(BorrowQueuePair { ticket, user_data, hold_notifications: false });
-        let borrowed = borrowed.map_err(|error| Refusal::Internal(format!("the queue pair: {error}")))?;
+        let borrowed =
+            self.neighbours.hca(BorrowQueuePair { ticket, user_data, hold_notifications: false });
+        let borrowed =
+            borrowed.map_err(|error| Refusal::Internal(format!("the queue pair: {error}")))?;
         (endpoint.row.connection.loan, endpoint.row.connection.ticket) = (borrowed.handle, ticket);
         Ok(())
     }
@@ -109,13 +117,17 @@ impl Manager<'_> {
         if event.kind == EventKind::CONNECT_REQUEST {
             return self.request_arrived(key, event);
         }
-        let Some(mut endpoint) = self.endpoint(key).filter(|it| it.row.connection.identifier == event.id)
+        let Some(mut endpoint) =
+            self.endpoint(key).filter(|it| it.row.connection.identifier == event.id)
         else {
             return;
         };
         match event.kind {
             EventKind::ADDRESS_RESOLVED => {
-                let route = cm::ResolveRoute { id: event.id, timeout_milliseconds: ROUTE_TIMEOUT_MILLISECONDS };
+                let route = cm::ResolveRoute {
+                    id: event.id,
+                    timeout_milliseconds: ROUTE_TIMEOUT_MILLISECONDS,
+                };
                 self.go_on_or_give_up(endpoint, self.neighbours.cm(route));
             }
             EventKind::ROUTE_RESOLVED => {
@@ -128,9 +140,14 @@ impl Manager<'_> {
         }
     }
 
-    fn send_request(&mut self, endpoint: &mut Endpoint, details: &cm::Details) -> Result<(), cm::Refusal> {
+    fn send_request(
+        &mut self,
+        endpoint: &mut Endpoint,
+        details: &cm::Details,
+    ) -> Result<(), cm::Refusal> {
         let (row, port) = (&mut endpoint.row, details.local.port().into());
-        (row.local.qualifier, row.connection.origin) = (port, Origin { gid: details.path.local_gid, port });
+        (row.local.qualifier, row.connection.origin) =
+            (port, Origin { gid: details.path.local_gid, port });
         self.callers.insert(row.connection.origin, endpoint.key);
         let request = cm::Connect {
             id: row.connection.identifier,
@@ -165,24 +182,42 @@ impl Manager<'_> {
             }
             EndpointState::COMPLETION_PENDING => ConnectionChange::ACCEPT_FAILED,
             EndpointState::DISCONNECT_PENDING => ConnectionChange::DISCONNECTED,
-            _ if parted && endpoint.row.connection.partner.is_none() => ConnectionChange::DISCONNECTED,
-            _ if parted => return self.break_off(endpoint, "its peer has ended or failed without disconnecting"),
-            _ => return self.break_off(endpoint, format!("the connection manager reports {}", event.kind)),
+            _ if parted && endpoint.row.connection.partner.is_none() => {
+                ConnectionChange::DISCONNECTED
+            }
+            _ if parted => {
+                return self
+                    .break_off(endpoint, "its peer has ended or failed without disconnecting");
+            }
+            _ => {
+                return self
+                    .break_off(endpoint, format!("the connection manager reports {}", event.kind));
+            }
         };
         self.finish(endpoint, change, &[]);
     }
 
     pub(super) fn time_out(&mut self, endpoint: Endpoint) {
         let (host, qualifier) = (endpoint.row.remote.host(), endpoint.row.remote.qualifier);
-        let text = format!("the connection request to {host}, qualifier {qualifier}, has timed out");
+        let text =
+            format!("the connection request to {host}, qualifier {qualifier}, has timed out");
         let explanation = Explanation::new("dat-connect-timeout", text)
             .fix("have the peer accept or reject it sooner, or pass a longer timeout");
         self.explain(endpoint.object.owner, explanation);
         self.finish(endpoint, ConnectionChange::TIMED_OUT, &[]);
     }
 
-    pub(super) fn announce(&self, endpoint: &Endpoint, change: ConnectionChange, private_data: &[u8]) {
-        let event = ConnectionEvent { endpoint: id_of(endpoint.key), change, private_data: private_data.into() };
+    pub(super) fn announce(
+        &self,
+        endpoint: &Endpoint,
+        change: ConnectionChange,
+        private_data: &[u8],
+    ) {
+        let event = ConnectionEvent {
+            endpoint: id_of(endpoint.key),
+            change,
+            private_data: private_data.into(),
+        };
         self.notify(endpoint.object.owner, endpoint.object.connections(), News::Connection(event));
     }
 }
@@ -191,7 +226,9 @@ fn why_not_connected(event: &cm::Event) -> (ConnectionChange, &[u8]) {
     let Some(reason) = event.reject_reason() else { return (ConnectionChange::UNREACHABLE, &[]) };
     match event.private_data.split_at_checked(REJECT_HEADER.len()) {
         // A request that is dropped unanswered gets the same reason, but no header.
-        Some((header, rest)) if reason == RejectReason::CONSUMER && header.iter().any(|&it| it != 0) => {
+        Some((header, rest))
+            if reason == RejectReason::CONSUMER && header.iter().any(|&it| it != 0) =>
+        {
             (ConnectionChange::PEER_REJECTED, rest)
         }
         _ => (ConnectionChange::NON_PEER_REJECTED, &[]),

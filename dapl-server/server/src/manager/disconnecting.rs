@@ -44,8 +44,12 @@ impl Manager<'_> {
                 self.disconnect_once_drained(endpoint);
             }
             _ => {
-                let busy =
-                    [State::CONNECTED, State::ACTIVE_PENDING, State::COMPLETION_PENDING, State::DISCONNECT_PENDING];
+                let busy = [
+                    State::CONNECTED,
+                    State::ACTIVE_PENDING,
+                    State::COMPLETION_PENDING,
+                    State::DISCONNECT_PENDING,
+                ];
                 endpoint.expect("disconnect it", &busy)?;
                 self.take_leave(&endpoint);
                 self.finish(endpoint, ConnectionChange::DISCONNECTED, &[]);
@@ -70,7 +74,9 @@ impl Manager<'_> {
         // The report is not waited for, so the endpoint may be gone, or connected anew.
         if let Ok(endpoint) = self.held_endpoint(client, call.endpoint)
             && endpoint.row.state == EndpointState::CONNECTED
-            && self.queue_pair(&endpoint).is_some_and(|it| it.attributes.state == QueuePairState::Failed)
+            && self
+                .queue_pair(&endpoint)
+                .is_some_and(|it| it.attributes.state == QueuePairState::Failed)
         {
             self.break_off(endpoint, "a transfer has failed");
         }
@@ -80,7 +86,8 @@ impl Manager<'_> {
     pub fn handle_hca_event(&mut self, event: &hca::Event) {
         use EventKind::{AccessViolation, InvalidRequest, QueuePairFatal};
         let endpoint = self.endpoint(ObjectKey::from_bits(event.user_data));
-        if let Some(endpoint) = endpoint.filter(|it| event.object() == Some(it.row.connection.loan.into()))
+        if let Some(endpoint) =
+            endpoint.filter(|it| event.object() == Some(it.row.connection.loan.into()))
             && let Some(kind @ (QueuePairFatal | InvalidRequest | AccessViolation)) = event.kind()
         {
             self.break_off(endpoint, format!("its queue pair reports: {kind}"));
@@ -97,7 +104,12 @@ impl Manager<'_> {
     }
 
     /// Leaves an endpoint disconnected, with all its transfers flushed, and tells its program.
-    pub(super) fn finish(&mut self, mut endpoint: Endpoint, change: ConnectionChange, private_data: &[u8]) {
+    pub(super) fn finish(
+        &mut self,
+        mut endpoint: Endpoint,
+        change: ConnectionChange,
+        private_data: &[u8],
+    ) {
         self.hang_up(&mut endpoint);
         endpoint.row.state = EndpointState::DISCONNECTED;
         self.save_endpoint(&endpoint);
@@ -121,9 +133,14 @@ impl Manager<'_> {
         self.forget_attempt(endpoint);
         let Connection { identifier, loan, .. } = endpoint.row.connection;
         if identifier != cm::IdHandle::default() {
-            let attributes = QueuePairAttributes { state: QueuePairState::Failed, ..Default::default() };
+            let attributes =
+                QueuePairAttributes { state: QueuePairState::Failed, ..Default::default() };
             // These fail only if the queue pair is gone, which serves as well.
-            let _ = self.neighbours.hca(ModifyQueuePair { queue_pair: loan, mask: AttributeMask::STATE, attributes });
+            let _ = self.neighbours.hca(ModifyQueuePair {
+                queue_pair: loan,
+                mask: AttributeMask::STATE,
+                attributes,
+            });
             self.neighbours.destroy(identifier);
             let _ = self.neighbours.hca(hca::Destroy { object: loan.into() });
         }

@@ -1,8 +1,8 @@
 //! Making, changing, describing and resetting endpoints.
 
 use softib_dapl_protocol::{
-    Address, CreateEndpoint, EndpointAttributes, EndpointParts, EndpointState, EndpointStatus, Kind,
-    ModifyEndpoint, ObjectId, QueryEndpoint, Refusal, Reset, ResetEndpoint, Role,
+    Address, CreateEndpoint, EndpointAttributes, EndpointParts, EndpointState, EndpointStatus,
+    Kind, ModifyEndpoint, ObjectId, QueryEndpoint, Refusal, Reset, ResetEndpoint, Role,
 };
 use softib_ipc::channel::ClientId;
 use softib_ipc::field;
@@ -76,7 +76,10 @@ impl Manager<'_> {
         let attributes = match (attributes, parts.shared_queue) {
             (None, None) => adapter.limits.defaults(&parts),
             (None, Some(_)) => {
-                return Err(Refusal::argument(7, "with a shared receive queue, attributes are required"));
+                return Err(Refusal::argument(
+                    7,
+                    "with a shared receive queue, attributes are required",
+                ));
             }
             (Some(asked), shared) => {
                 adapter.limits.check(&asked, &parts, if shared.is_some() { 7 } else { 6 })?;
@@ -89,7 +92,11 @@ impl Manager<'_> {
         Ok((id_of(self.insert_detailed(&self.tables.endpoints, object, row)?.key), attributes))
     }
 
-    pub(super) fn modify_endpoint(&self, client: ClientId, call: ModifyEndpoint) -> Result<EndpointAttributes> {
+    pub(super) fn modify_endpoint(
+        &self,
+        client: ClientId,
+        call: ModifyEndpoint,
+    ) -> Result<EndpointAttributes> {
         use EndpointState as State;
         let ModifyEndpoint { parts, mut attributes, .. } = call;
         let mut endpoint = self.held_endpoint(client, call.endpoint)?;
@@ -104,10 +111,14 @@ impl Manager<'_> {
         }
         // A queue that gains or loses its dispatcher gets the default size, unless it is given one.
         let (before, defaults) = (endpoint.row.attributes, limits.defaults(&parts));
-        if new.receives().is_none() != old.receives().is_none() && attributes.receives == before.receives {
+        if new.receives().is_none() != old.receives().is_none()
+            && attributes.receives == before.receives
+        {
             attributes.receives = defaults.receives;
         }
-        if new.requests().is_none() != old.requests().is_none() && attributes.requests == before.requests {
+        if new.requests().is_none() != old.requests().is_none()
+            && attributes.requests == before.requests
+        {
             attributes.requests = defaults.requests;
         }
         limits.check(&attributes, &parts, 3)?;
@@ -117,7 +128,11 @@ impl Manager<'_> {
         Ok(attributes)
     }
 
-    pub(super) fn query_endpoint(&self, client: ClientId, call: QueryEndpoint) -> Result<EndpointStatus> {
+    pub(super) fn query_endpoint(
+        &self,
+        client: ClientId,
+        call: QueryEndpoint,
+    ) -> Result<EndpointStatus> {
         let tables::Endpoint { state, attributes, local, remote, .. } =
             self.held_endpoint(client, call.endpoint)?.row;
         Ok(EndpointStatus { state, attributes, local, remote })
@@ -134,7 +149,12 @@ impl Manager<'_> {
     }
 
     /// `zone_argument` is the C function's argument that has the zone.
-    fn held_parts(&self, client: ClientId, parts: &EndpointParts, zone_argument: u8) -> Result<[ObjectKey; 5]> {
+    fn held_parts(
+        &self,
+        client: ClientId,
+        parts: &EndpointParts,
+        zone_argument: u8,
+    ) -> Result<[ObjectKey; 5]> {
         let mut keys = [ObjectKey::NONE; 5];
         for (key, (id, role)) in keys.iter_mut().zip(parts.with_roles()) {
             *key = self.held_if_given(client, id, role)?;

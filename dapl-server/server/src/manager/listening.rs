@@ -34,16 +34,17 @@ impl Manager<'_> {
         let object = Object::new(client, kind).using(dispatcher);
         let mut point = self.insert_detailed(&self.tables.service_points, object, row)?;
         let id = self.create_identifier(client, point.key, kind)?;
-        let port = self.bind_and_listen(id, call.qualifier.map_or(0, port_of)).map_err(|refusal| {
-            self.neighbours.destroy(id);
-            match (refusal, call.qualifier) {
-                (refusal @ cm::Refusal::AddressInUse { .. }, Some(qualifier)) => {
-                    Refusal::QualifierInUse { qualifier, reason: refusal.to_string() }
+        let port =
+            self.bind_and_listen(id, call.qualifier.map_or(0, port_of)).map_err(|refusal| {
+                self.neighbours.destroy(id);
+                match (refusal, call.qualifier) {
+                    (refusal @ cm::Refusal::AddressInUse { .. }, Some(qualifier)) => {
+                        Refusal::QualifierInUse { qualifier, reason: refusal.to_string() }
+                    }
+                    (cm::Refusal::NoFreePort, _) => Refusal::NoFreeQualifier,
+                    (refusal, _) => exhausted(kind, refusal),
                 }
-                (cm::Refusal::NoFreePort, _) => Refusal::NoFreeQualifier,
-                (refusal, _) => exhausted(kind, refusal),
-            }
-        })?;
+            })?;
         (point.row.identifier, point.row.qualifier) = (id, call.qualifier.unwrap_or(port.into()));
         self.save(&self.tables.service_points, &point);
         Ok((id_of(point.key), point.row.qualifier))

@@ -57,7 +57,8 @@ impl<'a> Manager<'a> {
     /// Rebuilds the caches from the tables. It changes nothing that is stored.
     pub fn recover(&mut self, clients: impl Iterator<Item = ClientId>) -> Result<(), EventError> {
         for client in clients.filter(|&client| self.tables.adapter(client).is_open != 0) {
-            let (key, tail) = (Deposit::Notices.key(client.to_bits()), self.tables.notice_tail(client));
+            let (key, tail) =
+                (Deposit::Notices.key(client.to_bits()), self.tables.notice_tail(client));
             self.notices.insert(client, EventSender::recover(self.vault, key, tail)?);
         }
         for key in self.tables.objects.keys() {
@@ -82,7 +83,9 @@ impl<'a> Manager<'a> {
     ) -> (Result<Reply>, Vec<OwnedFd>) {
         let (step, name, mut descriptors) = (self.step, request.name(), Vec::new());
         let answer = step.attempt(|| match request {
-            Request::Open(open) => self.open(client, process, open, &mut descriptors).map(Reply::Open),
+            Request::Open(open) => {
+                self.open(client, process, open, &mut descriptors).map(Reply::Open)
+            }
             _ if self.tables.adapter(client).is_open == 0 => {
                 Err(Refusal::BadHandle(Kind::ADAPTER.into()))
             }
@@ -128,7 +131,8 @@ impl<'a> Manager<'a> {
 
     fn notify(&self, client: ClientId, dispatcher: ObjectKey, news: News) {
         let Some(notices) = self.notices.get(&client) else { return };
-        if let Err(error) = notices.push(self.step, &Notice { dispatcher: id_of(dispatcher), news }) {
+        if let Err(error) = notices.push(self.step, &Notice { dispatcher: id_of(dispatcher), news })
+        {
             let lost = Explanation::new("dat-event-lost", format!("an event was lost: {error}"));
             self.explain(client, lost.fix("take events from the dispatchers"));
         }

@@ -1,8 +1,8 @@
 //! What all objects share: an owner, a kind, and a count of the objects that use them.
 
 use softib_dapl_protocol::{
-    CreateDispatcher, CreateInZone, CreateNotifier, CreateZone, Free, Kind, ObjectId, Refusal, Role,
-    SetNotifier, Streams,
+    CreateDispatcher, CreateInZone, CreateNotifier, CreateZone, Free, Kind, ObjectId, Refusal,
+    Role, SetNotifier, Streams,
 };
 use softib_ipc::channel::ClientId;
 use softib_ipc::field;
@@ -39,10 +39,17 @@ fn only(used: ObjectKey) -> [ObjectKey; 5] {
 
 impl Manager<'_> {
     /// Stale, forged, mistyped and foreign names all get the same refusal.
-    pub(super) fn held(&self, client: ClientId, id: ObjectId, role: impl Into<Role>) -> Result<ObjectKey> {
+    pub(super) fn held(
+        &self,
+        client: ClientId,
+        id: ObjectId,
+        role: impl Into<Role>,
+    ) -> Result<ObjectKey> {
         let (key, role) = (ObjectKey::from_bits(id.0), role.into());
         let fits = self.tables.objects.get(key).is_some_and(|object| {
-            object.owner == client && object.kind == role.kind() && object.streams.contains(role.streams())
+            object.owner == client
+                && object.kind == role.kind()
+                && object.streams.contains(role.streams())
         });
         if fits { Ok(key) } else { Err(Refusal::BadHandle(role)) }
     }
@@ -61,7 +68,8 @@ impl Manager<'_> {
         if self.tables.adapter(owner).object_count >= OBJECTS_PER_ADAPTER {
             return Err(exhausted(kind, format!("an adapter holds {OBJECTS_PER_ADAPTER} objects")));
         }
-        let key = self.tables.objects.insert(self.step, &object).map_err(|full| exhausted(kind, full))?;
+        let key =
+            self.tables.objects.insert(self.step, &object).map_err(|full| exhausted(kind, full))?;
         self.tables.objects_of(owner).push_back(self.step, key);
         self.count_objects(owner, 1);
         self.count_users(uses, 1);
@@ -96,7 +104,9 @@ impl Manager<'_> {
 
     pub(super) fn set_uses(&self, key: ObjectKey, uses: [ObjectKey; 5]) {
         let replace = |old: &mut _| std::mem::replace(old, uses);
-        if let Some(old) = self.tables.objects.update_field(self.step, key, field!(Object, uses), replace) {
+        if let Some(old) =
+            self.tables.objects.update_field(self.step, key, field!(Object, uses), replace)
+        {
             self.count_users(uses, 1);
             self.count_users(old, -1);
         }
@@ -124,7 +134,12 @@ impl Manager<'_> {
 
     fn count_objects(&self, client: ClientId, change: i32) {
         let add = |count: &mut u32| *count = count.saturating_add_signed(change);
-        self.tables.adapters.update_field(self.step, client.index(), field!(Adapter, object_count), add);
+        self.tables.adapters.update_field(
+            self.step,
+            client.index(),
+            field!(Adapter, object_count),
+            add,
+        );
     }
 
     pub(super) fn free(&mut self, client: ClientId, Free { object, kind }: Free) -> Result<()> {
@@ -167,7 +182,11 @@ impl Manager<'_> {
         self.insert(Object::new(client, Kind::NOTIFIER)).map(id_of)
     }
 
-    pub(super) fn create_dispatcher(&self, client: ClientId, call: CreateDispatcher) -> Result<ObjectId> {
+    pub(super) fn create_dispatcher(
+        &self,
+        client: ClientId,
+        call: CreateDispatcher,
+    ) -> Result<ObjectId> {
         let CreateDispatcher { streams, notifier } = call;
         let notifier = self.held_if_given(client, notifier, Kind::NOTIFIER)?;
         if streams.is_empty() || !Streams::all().contains(streams) {
@@ -175,7 +194,8 @@ impl Manager<'_> {
             let problem = format!("`evd_flags` is {bits:#x}; it must be some of {known:#x}");
             return Err(Refusal::argument(4, problem));
         }
-        self.insert(Object { streams, ..Object::new(client, Kind::DISPATCHER).using(notifier) }).map(id_of)
+        self.insert(Object { streams, ..Object::new(client, Kind::DISPATCHER).using(notifier) })
+            .map(id_of)
     }
 
     pub(super) fn set_notifier(&self, client: ClientId, call: SetNotifier) -> Result<()> {

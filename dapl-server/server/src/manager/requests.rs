@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use softib_cm_protocol::{self as cm, IdHandle, RejectReason};
 use softib_dapl_protocol::{
     ACCEPT_DATA_BYTES, Accept, Address, ConnectionChange, ConnectionRequest, CreateEndpoint,
-    EndpointParts, EndpointState, HandOff, Kind, News, ObjectId, REJECT_DATA_BYTES, Refusal, Reject,
+    EndpointParts, EndpointState, HandOff, Kind, News, ObjectId, REJECT_DATA_BYTES, Refusal,
+    Reject,
 };
 use softib_ipc::channel::ClientId;
 use softib_runtime::Explanation;
@@ -33,11 +34,14 @@ impl Manager<'_> {
     }
 
     fn held_request(&self, client: ClientId, id: ObjectId) -> Result<Request> {
-        self.request(self.held(client, id, Kind::REQUEST)?).ok_or(Refusal::BadHandle(Kind::REQUEST.into()))
+        self.request(self.held(client, id, Kind::REQUEST)?)
+            .ok_or(Refusal::BadHandle(Kind::REQUEST.into()))
     }
 
     pub(super) fn request_arrived(&mut self, point: ObjectKey, event: &cm::Event) {
-        let Some(point) = self.service_point(point) else { return self.neighbours.destroy(event.id) };
+        let Some(point) = self.service_point(point) else {
+            return self.neighbours.destroy(event.id);
+        };
         let (remote, port) = (event.details.remote, event.details.remote.port().into());
         let host = match remote.socket().map(|socket| socket.ip()) {
             Some(IpAddr::V4(host)) => host,
@@ -54,7 +58,8 @@ impl Manager<'_> {
         row.private_data.iter_mut().zip(&event.private_data).for_each(|(to, from)| *to = *from);
         if let Err(refusal) = self.step.attempt(|| self.offer(point, row)) {
             let text = format!("a connection request from {host} is rejected: {refusal}");
-            let explanation = Explanation::new(refusal.rule(), text).fix("answer the earlier requests");
+            let explanation =
+                Explanation::new(refusal.rule(), text).fix("answer the earlier requests");
             self.explain(point.object.owner, explanation);
             self.neighbours.destroy(event.id);
         }
@@ -68,14 +73,16 @@ impl Manager<'_> {
         if point.row.unanswered >= BACKLOG || !has_room {
             return Err(exhausted(Kind::REQUEST, format!("{} wait", point.row.unanswered)));
         }
-        (row.service_point, row.qualifier, row.endpoint) = (point.key, point.row.qualifier, point.row.reserved);
+        (row.service_point, row.qualifier, row.endpoint) =
+            (point.key, point.row.qualifier, point.row.reserved);
         self.set_state(row.endpoint, EndpointState::PASSIVE_PENDING);
         if point.row.makes_endpoints != 0 {
             let bare = CreateEndpoint { parts: EndpointParts::default(), attributes: None };
             row.endpoint = ObjectKey::from_bits(self.create_endpoint(client, bare)?.0.0);
             self.set_state(row.endpoint, EndpointState::TENTATIVE_PENDING);
         }
-        let request = self.insert_detailed(&self.tables.requests, Object::new(client, Kind::REQUEST), row)?;
+        let request =
+            self.insert_detailed(&self.tables.requests, Object::new(client, Kind::REQUEST), row)?;
         if point.object.kind == Kind::RESERVED_POINT {
             self.neighbours.destroy(point.row.identifier);
             (point.row.identifier, point.row.reserved) = (IdHandle::default(), ObjectKey::NONE);
@@ -107,7 +114,8 @@ impl Manager<'_> {
         self.borrow(&mut endpoint, call.ticket)?;
 
         let (row, asked) = (&mut endpoint.row, request.row);
-        (row.state, row.connection.identifier) = (EndpointState::COMPLETION_PENDING, asked.identifier);
+        (row.state, row.connection.identifier) =
+            (EndpointState::COMPLETION_PENDING, asked.identifier);
         (row.local.qualifier, row.remote) = (asked.qualifier, asked.remote);
         let reads_in = row.attributes.reads_in.min(asked.reads_in);
         let acceptance = cm::Accept {
@@ -129,7 +137,8 @@ impl Manager<'_> {
     /// Makes the two ends partners, if the request is from one of this server's endpoints.
     fn introduce(&self, endpoint: &mut Endpoint, origin: Origin) {
         if let Some(mut caller) = self.callers.get(&origin).and_then(|&key| self.endpoint(key)) {
-            (caller.row.connection.partner, endpoint.row.connection.partner) = (endpoint.key, caller.key);
+            (caller.row.connection.partner, endpoint.row.connection.partner) =
+                (endpoint.key, caller.key);
             self.save_endpoint(&caller);
         }
     }
@@ -137,7 +146,8 @@ impl Manager<'_> {
     pub(super) fn reject(&self, client: ClientId, call: Reject) -> Result<()> {
         let request = self.held_request(client, call.request)?;
         check_private_data(&call.private_data, REJECT_DATA_BYTES, 2)?;
-        let (id, private_data) = (request.row.identifier, [&REJECT_HEADER[..], &call.private_data].concat());
+        let (id, private_data) =
+            (request.row.identifier, [&REJECT_HEADER[..], &call.private_data].concat());
         // This fails only if the requester has given up already.
         let _ = self.neighbours.cm(cm::Reject { id, reason: RejectReason::CONSUMER, private_data });
         self.release_request(&request);
@@ -147,7 +157,9 @@ impl Manager<'_> {
     pub(super) fn hand_off(&self, client: ClientId, call: HandOff) -> Result<()> {
         let request = self.held_request(client, call.request)?;
         self.withdraw(&request);
-        let missing = || Refusal::argument(2, format!("no service point of this adapter has {}", call.qualifier));
+        let missing = || {
+            Refusal::argument(2, format!("no service point of this adapter has {}", call.qualifier))
+        };
         self.offer(self.listener(client, call.qualifier).ok_or_else(missing)?, request.row)
     }
 

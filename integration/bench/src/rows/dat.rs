@@ -20,8 +20,11 @@ pub fn rows() -> Vec<Row> {
         beside_theirs("latency", read, Dapltest::latency).at_most(1.0),
         beside_theirs("bandwidth", large, Dapltest::bandwidth).at_least(1.0),
         beside_theirs("rate", small, Dapltest::message_rate).at_least(1.0),
-        beside_theirs("waiting-rate", Dapltest { waits: true, ..small }, Dapltest::message_rate).at_least(1.0),
-        Row::new("dat/latency/verbs", read.latency()).beside(Perftest::new("ib_read_lat", 8).median()).at_most(MARGIN),
+        beside_theirs("waiting-rate", Dapltest { waits: true, ..small }, Dapltest::message_rate)
+            .at_least(1.0),
+        Row::new("dat/latency/verbs", read.latency())
+            .beside(Perftest::new("ib_read_lat", 8).median())
+            .at_most(MARGIN),
         Row::new("dat/bandwidth/verbs", large.bandwidth())
             .beside(Perftest::new("ib_write_bw", 64 * KIB).bandwidth())
             .at_least(1.0 / MARGIN),

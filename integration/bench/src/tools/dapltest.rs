@@ -49,9 +49,15 @@ impl Dapltest {
                  set Q; {client} >/dev/null; wait"
             );
             let output = bench.run_script(&[], &script)?;
-            let field = |index| raw_field(&output, index).with_context(|| format!("dapltest printed:\n{output}"));
+            let field = |index| {
+                raw_field(&output, index).with_context(|| format!("dapltest printed:\n{output}"))
+            };
             let rate = field(OPERATIONS_PER_SECOND)?;
-            Ok(vec![("rate", rate), ("bandwidth", rate * size as f64), ("latency", field(MEAN_MICROSECONDS)? * 1e-6)])
+            Ok(vec![
+                ("rate", rate),
+                ("bandwidth", rate * size as f64),
+                ("latency", field(MEAN_MICROSECONDS)? * 1e-6),
+            ])
         })
     }
 }

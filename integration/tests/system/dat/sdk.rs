@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use softib_integration::{DEADLINE, Fabric, Signal, wait_until};
 use softib_sdk::dat::{
-    Adapter, Address, Alarm, Completion, CompletionFlags, ConnectionChange, Dispatcher, Endpoint, Event, Failure,
-    Manner, Operation, Parts, Privileges, Quality, ServicePoint, Streams, Subtype, Transfer, Zone,
+    Adapter, Address, Alarm, Completion, CompletionFlags, ConnectionChange, Dispatcher, Endpoint,
+    Event, Failure, Manner, Operation, Parts, Privileges, Quality, ServicePoint, Streams, Subtype,
+    Transfer, Zone,
 };
 use softib_sdk::{Location, Status, raw};
 
@@ -20,9 +21,14 @@ struct Side {
 
 impl Side {
     fn open(fabric: &Fabric, host: &str) -> Self {
-        let host = softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap().host(host).unwrap();
+        let host =
+            softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap().host(host).unwrap();
         let adapter = Adapter::open(&host, None).unwrap();
-        Self { zone: adapter.zone().unwrap(), events: adapter.dispatcher(64, Streams::all(), None).unwrap(), adapter }
+        Self {
+            zone: adapter.zone().unwrap(),
+            events: adapter.dispatcher(64, Streams::all(), None).unwrap(),
+            adapter,
+        }
     }
 
     fn endpoint(&self) -> Endpoint {
@@ -51,7 +57,8 @@ impl Side {
     }
 
     fn call(&self, server: &Self, qualifier: u64) -> Endpoint {
-        let (active, address) = (self.endpoint(), Address::new(server.adapter.address(), qualifier));
+        let (active, address) =
+            (self.endpoint(), Address::new(server.adapter.address(), qualifier));
         active.connect(address, None, &[], Quality::empty()).unwrap();
         active
     }
@@ -79,11 +86,15 @@ fn queue_pairs(side: &Side) -> usize {
 fn every_kind_of_transfer_moves_its_bytes() {
     let (client, server, _fabric) = sides();
     let (active, passive) = client.connect(&server, &server.listen());
-    let [here, there] = [&client, &server].map(|side| side.zone.allocate(4096, Privileges::all()).unwrap());
+    let [here, there] =
+        [&client, &server].map(|side| side.zone.allocate(4096, Privileges::all()).unwrap());
     let run = |transfer, range: std::ops::Range<usize>| {
         active.post(transfer, &[here.local(range.clone())], 7, CompletionFlags::empty()).unwrap();
         let done = client.completion();
-        assert_eq!((done.endpoint, done.cookie, done.length as usize), (active.id(), 7, range.len()));
+        assert_eq!(
+            (done.endpoint, done.cookie, done.length as usize),
+            (active.id(), 7, range.len())
+        );
         done.operation
     };
     let pattern: Vec<u8> = (0..1000).map(|index| (index * 7) as u8).collect();
@@ -104,14 +115,21 @@ fn every_kind_of_transfer_moves_its_bytes() {
     let target = there.remote(4000..4008);
     run(Transfer::FetchAndAdd { target, add: 5 }, 0..8);
     run(Transfer::CompareAndSwap { target, compare: 5, swap: 11 }, 0..8);
-    assert_eq!((here.read(..8), there.read(4000..4008)), (5u64.to_ne_bytes().into(), 11u64.to_ne_bytes().into()));
+    assert_eq!(
+        (here.read(..8), there.read(4000..4008)),
+        (5u64.to_ne_bytes().into(), 11u64.to_ne_bytes().into())
+    );
 }
 
 #[test]
 fn objects_of_another_adapter_are_refused_and_dropped_ones_are_freed() {
     let (client, server, _fabric) = sides();
-    let refused = client.adapter.endpoint(Parts::new(&server.zone, &client.events), None).unwrap_err();
-    assert_eq!(refused.status(), softib_sdk::dat::Status(Failure::INVALID_HANDLE, Subtype::HANDLE_PZ));
+    let refused =
+        client.adapter.endpoint(Parts::new(&server.zone, &client.events), None).unwrap_err();
+    assert_eq!(
+        refused.status(),
+        softib_sdk::dat::Status(Failure::INVALID_HANDLE, Subtype::HANDLE_PZ)
+    );
     let (active, passive) = client.connect(&server, &server.listen());
     let Side { adapter, zone, events } = client;
     drop((zone, events));
@@ -132,7 +150,9 @@ fn a_killed_programs_peer_is_told_and_all_it_held_is_freed() {
     victim.signal(Signal::KILL);
     client.expect(&active, ConnectionChange::BROKEN);
     fabric.explanation("dat-connection-broken").mentions("without disconnecting");
-    wait_until("the qualifier to be free", || server.adapter.listen(Some(7000), &server.events).is_ok());
+    wait_until("the qualifier to be free", || {
+        server.adapter.listen(Some(7000), &server.events).is_ok()
+    });
     wait_until("the queue pair to go", || queue_pairs(&server) == 1);
 }
 
@@ -172,14 +192,31 @@ fn the_end_of_the_fabric_ends_a_wait() {
     let (client, _, fabric) = sides();
     drop(fabric);
     assert!(client.events.wait(PATIENCE).is_err());
-    assert_eq!(client.adapter.asynchronous_events().dequeue().unwrap(), Some(Event::Alarm(Alarm::Catastrophe)));
+    assert_eq!(
+        client.adapter.asynchronous_events().dequeue().unwrap(),
+        Some(Event::Alarm(Alarm::Catastrophe))
+    );
 }
 
 fn connects_many(endpoints: usize) -> usize {
     let (client, server, fabric) = sides();
     let resident = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", fabric.service("dapl").pid.unwrap())).unwrap();
-        let kibibytes = |name| status.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap();
+        let status = std::fs::read_to_string(format!(
+            "/proc/{}/status",
+            fabric.service("dapl").pid.unwrap()
+        ))
+        .unwrap();
+        let kibibytes = |name| {
+            status
+                .split(name)
+                .nth(1)
+                .unwrap()
+                .split_whitespace()
+                .next()
+                .unwrap()
+                .parse::<usize>()
+                .unwrap()
+        };
         (kibibytes("RssAnon:") + kibibytes("RssShmem:")) * 1024
     };
     let (point, before) = (server.listen(), resident());

@@ -24,7 +24,8 @@ struct Dapltest<'a> {
 
 impl<'a> Dapltest<'a> {
     fn start(fabric: &'a Fabric, serving: &str, provider: &'a str) -> Self {
-        let server = fabric.exec("host1", format!("dapltest -T S -n {QUALIFIER} -D {serving}")).spawn();
+        let server =
+            fabric.exec("host1", format!("dapltest -T S -n {QUALIFIER} -D {serving}")).spawn();
         let port = if serving == SOCKETS { QUALIFIER + 1000 } else { QUALIFIER };
         fabric.wait_for_listener(&port.to_string());
         Self { fabric, server, provider }
@@ -34,7 +35,8 @@ impl<'a> Dapltest<'a> {
     #[track_caller]
     fn run(&self, test: &str) -> Output {
         let (kind, rest) = test.split_at(4);
-        let command = format!("dapltest {kind} -s host1 -n {QUALIFIER} -D {} {rest}", self.provider);
+        let command =
+            format!("dapltest {kind} -s host1 -n {QUALIFIER} -D {} {rest}", self.provider);
         let output = self.fabric.exec("host2", command).succeeds();
         assert_clean(&output);
         output
@@ -64,7 +66,10 @@ impl<'a> Dapltest<'a> {
 #[track_caller]
 fn assert_clean(output: &Output) {
     let text = format!("{}{}", output.stdout, output.stderr).to_lowercase();
-    assert!(!["fail", "error", "mismatch", "bad "].iter().any(|word| text.contains(word)), "{output}");
+    assert!(
+        !["fail", "error", "mismatch", "bad "].iter().any(|word| text.contains(word)),
+        "{output}"
+    );
 }
 
 fn dapltest(serving: &str, calling: &str) {
@@ -137,7 +142,14 @@ fn dapltest_makes_many_objects_of_each_kind() {
 /// that race is rejected, and the pair is then run again.
 #[track_caller]
 fn dtest(fabric: &Fabric, command: &str, port: &str) -> [Output; 2] {
-    let unheard = || fabric.explanations().iter().filter(|it| it.rule == "no-listener").map(|it| it.count).sum::<u64>();
+    let unheard = || {
+        fabric
+            .explanations()
+            .iter()
+            .filter(|it| it.rule == "no-listener")
+            .map(|it| it.count)
+            .sum::<u64>()
+    };
     for _ in 0..10 {
         let (server, before) = (fabric.exec("host1", format!("{command} -s")).spawn(), unheard());
         fabric.wait_for_listener(port);
@@ -176,7 +188,9 @@ fn dtest_passes_with_a_notification_object_and_immediate_data() {
 fn dtest_passes_on_the_openfabrics_providers() {
     std::thread::scope(|scope| {
         for provider in [RDMA_CM, SOCKETS, DATAGRAMS] {
-            scope.spawn(move || dtest_prints(&format!("dtest -P {provider}"), DTEST_PORT, "Complete. PASSED"));
+            scope.spawn(move || {
+                dtest_prints(&format!("dtest -P {provider}"), DTEST_PORT, "Complete. PASSED")
+            });
         }
     });
 }
@@ -189,7 +203,10 @@ fn dtestcm_passes() {
 #[test]
 fn dtestx_passes() {
     for output in dtest(&Fabric::start(""), "dtestx -P softib", DTEST_PORT) {
-        output.prints("IMMEDIATE_DATA test - PASSED").prints("CMP_SWAP test - PASSED").prints("FETCH_ADD test - PASSED");
+        output
+            .prints("IMMEDIATE_DATA test - PASSED")
+            .prints("CMP_SWAP test - PASSED")
+            .prints("FETCH_ADD test - PASSED");
     }
 }
 

@@ -8,7 +8,8 @@ const README: &str = include_str!("../../../../README.md");
 
 #[test]
 fn its_commands_work() {
-    let commands: Vec<_> = README.lines().filter_map(|line| line.strip_prefix("    softib ")).collect();
+    let commands: Vec<_> =
+        README.lines().filter_map(|line| line.strip_prefix("    softib ")).collect();
     assert!(!commands.is_empty());
     for command in commands {
         let isolated = command.replacen(" -- ", " --isolate -- ", 1);
