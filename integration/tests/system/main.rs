@@ -6,3 +6,4 @@ mod mad;
 mod preload;
 mod sdk;
 mod services;
+mod subnet;

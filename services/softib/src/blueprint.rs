@@ -48,7 +48,7 @@ pub fn load_topology(source: &str) -> Result<Topology> {
     Ok(topology)
 }
 
-fn open_subnet(file: BorrowedFd) -> Result<Subnet> {
+pub fn open_subnet(file: BorrowedFd) -> Result<Subnet> {
     Ok(Subnet::open(file.try_clone_to_owned()?)?)
 }
 

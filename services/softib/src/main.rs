@@ -9,6 +9,7 @@ mod isolation;
 mod launch;
 mod listeners;
 mod options;
+mod progress;
 mod session;
 mod signals;
 mod text;

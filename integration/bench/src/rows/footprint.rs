@@ -45,7 +45,7 @@ fn idle(bench: &Bench) -> Result<Values> {
     values
 }
 
-fn fabric_processes(status: impl std::io::Read) -> Result<Vec<u64>> {
+pub fn fabric_processes(status: impl std::io::Read) -> Result<Vec<u64>> {
     let mut documents = serde_json::Deserializer::from_reader(status).into_iter();
     let status: serde_json::Value = documents.next().context("the fabric did not start")??;
     let services = status["services"].as_array().into_iter().flatten();
@@ -61,7 +61,7 @@ fn cpu_seconds(pid: u64) -> Result<f64> {
 }
 
 /// A process's memory, with each shared page divided among its users.
-fn proportional_bytes(pid: u64) -> Result<f64> {
+pub fn proportional_bytes(pid: u64) -> Result<f64> {
     let summary = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
     Ok(first_number(summary.split_once("Pss:").context("no PSS")?.1)? * 1024.0)
 }

@@ -3,13 +3,14 @@
 mod bandwidth;
 mod crowding;
 mod dat;
-mod footprint;
+pub mod footprint;
 mod ipc;
 mod latency;
 mod machine;
 mod resilience;
 mod scale;
 mod sdk;
+mod subnet;
 
 use crate::plot::Plot;
 use crate::row::Row;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Row> {
         resilience::rows,
         footprint::rows,
         ipc::rows,
+        subnet::rows,
         machine::rows,
     ];
     topics.into_iter().flat_map(|rows| rows()).collect()

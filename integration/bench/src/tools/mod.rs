@@ -6,6 +6,7 @@ pub mod dapltest;
 pub mod perftest;
 pub mod qperf;
 pub mod sdk;
+pub mod simulators;
 pub mod ucx;
 
 /// The lines of `output` that hold only numbers, and at least `columns` of them.

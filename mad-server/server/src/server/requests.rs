@@ -77,16 +77,13 @@ impl<'a> Server<'a> {
             self.remove_agent(capability.key());
         }
         let row = self.state.clients.get(client.index());
-        if let Some(port) =
-            row.manager_port.checked_sub(1).and_then(|id| self.subnet.port(PortId(id)))
-        {
-            self.state.ports.set_field(
-                self.step,
-                port.id().0,
-                field!(PortRow, manager),
-                &ClientId::NONE,
-            );
-            port.change_software_capabilities(0, IS_SUBNET_MANAGER);
+        let mut claim = row.manager_port;
+        while let Some(id) = claim.checked_sub(1) {
+            self.state.ports.set_field(self.step, id, field!(PortRow, manager), &ClientId::NONE);
+            if let Some(port) = self.subnet.port(PortId(id)) {
+                port.change_software_capabilities(0, IS_SUBNET_MANAGER);
+            }
+            claim = self.state.ports.get_field(id, field!(PortRow, earlier_claim)) as u32;
         }
         self.state.packets.free(self.step, row.staged);
         self.state.packets.free(self.step, row.backlog);
@@ -142,12 +139,13 @@ impl<'a> Server<'a> {
         if !manager.get().is_none() {
             return Err(Refusal::ManagerPresent);
         }
-        if claimed.get() != 0 {
-            return Err(Refusal::Limit {
-                what: "ports claimed for this client's manager".into(),
-                max: 1,
-            });
-        }
+        let earlier = u64::from(claimed.get());
+        self.state.ports.set_field(
+            self.step,
+            port.id().0,
+            field!(PortRow, earlier_claim),
+            &earlier,
+        );
         manager.set(self.step, &client);
         claimed.set(self.step, &(port.id().0 + 1));
         port.change_software_capabilities(IS_SUBNET_MANAGER, 0);

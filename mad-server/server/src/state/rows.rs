@@ -22,7 +22,7 @@ pub struct ClientRow {
     /// The segments so far of the message that it is handing over.
     pub staged: Chain,
     pub usage: Usage,
-    /// The port that it has claimed for a subnet manager, plus one.
+    /// The last port that it has claimed for a subnet manager, plus one.
     pub manager_port: u32,
     pub is_open: u32,
     pub is_paused: u32,
@@ -41,6 +41,8 @@ pub struct Usage {
 #[repr(C)]
 pub struct PortRow {
     pub manager: ClientId,
+    /// The port that the same manager claimed before this one, plus one.
+    pub earlier_claim: u64,
     pub lease: Lease,
     pub observation: Observation,
 }

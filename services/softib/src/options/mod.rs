@@ -15,7 +15,7 @@ use softib_runtime::{Hosts, LinkLayer, Location, Settings, SubnetManager};
 use softib_supervisor::{Fabric, Lifetime, Plan};
 
 use self::config::Config;
-use crate::{blueprint, isolation, signals};
+use crate::{blueprint, isolation, progress, signals};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Fabric options")]
@@ -128,7 +128,9 @@ impl Design {
             isolated: self.isolate,
             capture: self.capture.map(|(_, filter)| filter),
         };
-        Ok(Fabric::start(&plan, self.subnet.as_fd(), capture_file.as_ref().map(AsFd::as_fd))?)
+        let subnet = self.subnet.as_fd();
+        let start = || Fabric::start(&plan, subnet, capture_file.as_ref().map(AsFd::as_fd));
+        Ok(progress::during(&blueprint::open_subnet(subnet)?, start)?)
     }
 }
 

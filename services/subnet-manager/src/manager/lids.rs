@@ -72,7 +72,12 @@ fn addressed(info: PortInfo, lid: Lid, manager_lid: Lid) -> PortInfo {
 /// LIDs that no port has had, while there are any: a port that is away may come back. Adapters go
 /// first, by GUID.
 fn assign(model: &mut Model, highest: &mut Lid) -> Vec<(Place, Lid)> {
-    let mut ports: Vec<_> = model.end_ports().map(|place| (place, model[place].info.lid)).collect();
+    let has_answered = |place: &Place| model[*place].info.state != LinkState::NO_CHANGE;
+    let mut ports: Vec<_> = model
+        .end_ports()
+        .filter(has_answered)
+        .map(|place| (place, model[place].info.lid))
+        .collect();
     ports.sort_by_key(|(place, _)| model[*place].info.state != LinkState::ACTIVE);
     let taken = &mut model.ports_by_lid;
     for (place, lid) in &mut ports {

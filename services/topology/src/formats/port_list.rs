@@ -6,6 +6,7 @@
 //! ```
 
 use rustc_hash::FxHashMap;
+use softib_subnet::limits;
 use softib_wire::Guid;
 
 use super::cursor::{Cursor, rate};
@@ -100,7 +101,13 @@ impl<'a> Reader<'a> {
     fn finish(mut self, warnings: &mut Warnings) -> Result<Draft, Fault> {
         for (mention, guid) in self.draft.mentions.iter_mut().zip(self.peers) {
             let missing = || Cause::MissingNode(format!("port {guid}")).at(mention.line);
-            mention.ends[1].node = *self.owners.get(&guid).ok_or_else(missing)?;
+            let far = &mut mention.ends[1];
+            far.node = *self.owners.get(&guid).ok_or_else(missing)?;
+            // A switch's size is known only from its lines, and this port's may be missing.
+            let node = &mut self.draft.nodes[far.node];
+            if node.kind != Kind::Adapter && far.port <= limits::PORTS_PER_NODE.into() {
+                node.ports = node.ports.max(far.port as u8);
+            }
         }
         if let Some(first) = self.draft.nodes.iter().find(|node| node.kind == Kind::Adapter) {
             warnings.add(first.line, Assumption::NoNodeGuids);
@@ -137,13 +144,13 @@ fn read_description<'a>(mut cursor: Cursor<'a>, has_peer: bool) -> Result<&'a st
     cursor.skip("(");
     let description = cursor.rest.strip_prefix('\'').and_then(|rest| {
         if !has_peer {
-            return rest.strip_suffix('\'');
+            return rest.rsplit_once('\'').map(|(own, _)| own);
         }
         let precedes_peer = |end: &usize| {
             let mut after = Cursor::new(0, &rest[end + 1..]);
-            after.skip("-") && after.skip("'") && after.rest.ends_with(')')
+            after.skip("-") && after.skip("'") && after.rest.contains('\'')
         };
         rest.match_indices('\'').map(|(end, _)| end).find(precedes_peer).map(|end| &rest[..end])
     });
-    description.ok_or_else(|| cursor.expected("descriptions in single quotes, to the line's end"))
+    description.ok_or_else(|| cursor.expected("descriptions in single quotes"))
 }

@@ -1,0 +1,265 @@
+use softib_integration::{DEADLINE, Fabric, Sandbox};
+use softib_sdk::Location;
+use softib_sdk::mad::{Address, Agent, Port, Retries, Role};
+use softib_wire::mad::smp::{self, LinearForwardingTable};
+use softib_wire::mad::{Attribute, Class, Mad, Method, Part, Status};
+use softib_wire::sa::*;
+use softib_wire::{Gid, Guid, Lid, PKey, QKey};
+
+use super::rig::{TREE, field, start_with_file, tool, try_pingpong};
+
+const PATIENT: Retries = Retries { timeout: DEADLINE, count: 0 };
+const GROUP: Gid = Gid(0xff12_0000_0000_0000_0000_0000_0000_0007_u128.to_be_bytes());
+const FIRST_FREE_LID: Lid = Lid(0xc001);
+
+/// A client of the administrator on `host1` of `TREE`, where host N has LID N.
+struct Rig {
+    agent: Agent,
+    port: Port,
+    fabric: Fabric,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let fabric = Fabric::for_this_process(TREE);
+        let hosts = softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap();
+        let port = Port::open(&hosts.host("host1").unwrap(), None, 1).unwrap();
+        let agent = port
+            .register(&port.registration(Class::SUBNET_ADMINISTRATION, Role::REQUESTER))
+            .unwrap();
+        Self { agent, port, fabric }
+    }
+
+    fn exchange(&self, request: &Mad) -> Vec<u8> {
+        let address = Address::general_services(self.port.id(), Lid(9));
+        self.agent.request(address, &request.0, PATIENT).unwrap().bytes().into()
+    }
+
+    fn ask<R: Record + Part>(&self, method: Method, record: R, mask: u64) -> Result<R, Status> {
+        let response = Mad::from_prefix(&self.exchange(&request(method, &record, mask, 0)));
+        Some(response.header().status)
+            .filter(|status| *status != Status::SUCCESS)
+            .map_or(Ok(response.get()), Err)
+    }
+
+    fn list<R: Record + Part>(&self, record: R, mask: u64) -> Vec<R> {
+        table(&self.exchange(&request(Method::GET_TABLE, &record, mask, 0))).collect()
+    }
+
+    fn gid(&self, host: u16) -> Gid {
+        let node = self
+            .ask(Method::GET, NodeRecord { lid: Lid(host), ..NodeRecord::default() }, 1)
+            .unwrap();
+        Gid::new(Gid::DEFAULT_PREFIX, node.info.port_guid)
+    }
+
+    fn membership(
+        &self,
+        method: Method,
+        host: u16,
+        join_state: JoinState,
+    ) -> Result<MemberRecord, Status> {
+        let record = MemberRecord {
+            group_gid: GROUP,
+            port_gid: self.gid(host),
+            join_state,
+            qkey: QKey(7),
+            pkey: PKey::DEFAULT,
+            ..MemberRecord::default()
+        };
+        self.ask(method, record, (MemberComponents::MEMBERSHIP | MemberComponents::CREATION).bits())
+    }
+
+    /// The hosts that a packet from `sender` reaches, by the switches' own tables.
+    fn receivers(&self, sender: u16) -> Vec<u16> {
+        let links = self.list(LinkRecord::default(), 0);
+        let tables = self.list(MulticastTableRecord::default(), 0);
+        let mut arrivals: Vec<_> =
+            links.iter().filter(|link| link.from_lid == Lid(sender)).collect();
+        let mut reached = Vec::new();
+        while let Some(arrival) = arrivals.pop() {
+            reached.push(arrival.to_lid.0);
+            assert!(reached.len() <= links.len(), "the tables have a cycle");
+            let table = tables.iter().find(|table| table.lid == arrival.to_lid);
+            let mask = table.map_or(0, |table| table.table.port_masks[1]) & !(1 << arrival.to_port);
+            arrivals.extend(
+                links.iter().filter(|link| {
+                    link.from_lid == arrival.to_lid && mask >> link.from_port & 1 != 0
+                }),
+            );
+        }
+        reached.retain(|lid| *lid <= 8);
+        reached.sort_unstable();
+        reached
+    }
+}
+
+#[test]
+fn a_path_fits_its_route_and_the_wishes() {
+    let rig = Rig::new();
+    let ends =
+        PathRecord { source_gid: rig.gid(1), destination_gid: rig.gid(8), ..PathRecord::default() };
+    let ask = |path, more: PathComponents| {
+        rig.ask(
+            Method::GET,
+            path,
+            (PathComponents::SOURCE_GID | PathComponents::DESTINATION_GID | more).bits(),
+        )
+    };
+    let path = ask(ends, PathComponents::empty()).unwrap();
+    assert_eq!((path.source_lid, path.destination_lid, path.pkey), (Lid(1), Lid(8), PKey::DEFAULT));
+    assert_eq!((path.mtu, path.rate.megabits()), (5, 100_000));
+
+    let mtu = PathComponents::MTU | PathComponents::MTU_SELECTOR;
+    assert_eq!(
+        ask(PathRecord { mtu: 4, mtu_selector: Selector::LESS_THAN, ..ends }, mtu).unwrap().mtu,
+        3
+    );
+    for (impossible, more) in [
+        (PathRecord { mtu: 5, mtu_selector: Selector::GREATER_THAN, ..ends }, mtu),
+        (PathRecord { pkey: PKey(0x8001), ..ends }, PathComponents::PKEY),
+        (
+            PathRecord { destination_gid: Gid::new(Gid::DEFAULT_PREFIX, Guid(1)), ..ends },
+            PathComponents::empty(),
+        ),
+    ] {
+        assert_eq!(ask(impossible, more), Err(status::NO_RECORDS));
+    }
+    assert_eq!(rig.list(ends, 0).len(), 14 * 14);
+}
+
+#[test]
+fn a_path_has_the_rate_of_its_slowest_link() {
+    let fabric =
+        start_with_file(include_str!("../../../../services/topology/tests/files/cluster.topo"), "");
+    let rate = |ends| {
+        field(&tool(&fabric, "node7", format!("saquery --src-to-dst {ends}")).stdout, "rate")
+            .to_owned()
+    };
+    // 100 Gb/s over the adapter's two lanes; 40 to the far adapter.
+    assert_eq!([rate("1:2"), rate("1:4")], ["0x90", "0x87"]);
+}
+
+#[test]
+fn a_group_reaches_its_members_and_ends_with_the_last() {
+    let rig = Rig::new();
+    assert_eq!(rig.membership(Method::SET, 1, JoinState::NON_MEMBER), Err(status::INVALID_REQUEST));
+    for host in [1, 4, 8] {
+        assert_eq!(
+            rig.membership(Method::SET, host, JoinState::FULL).unwrap().group_lid,
+            FIRST_FREE_LID
+        );
+    }
+    rig.membership(Method::SET, 5, JoinState::SEND_ONLY_NON_MEMBER).unwrap();
+    assert_eq!([rig.receivers(1), rig.receivers(5)], [vec![4, 8], vec![1, 4, 8]]);
+
+    rig.fabric.kill("sm");
+    assert_eq!(rig.receivers(8), [1, 4]);
+    rig.membership(Method::DELETE, 4, JoinState::FULL).unwrap();
+    assert_eq!(rig.membership(Method::DELETE, 4, JoinState::FULL), Err(status::INVALID_REQUEST));
+    assert_eq!(rig.receivers(8), [1]);
+
+    for host in [1, 8] {
+        rig.membership(Method::DELETE, host, JoinState::FULL).unwrap();
+    }
+    assert_eq!(rig.receivers(5), [0; 0]);
+    rig.fabric.kill("sm");
+    assert_eq!(rig.list(MemberRecord::default(), 0).len(), 1, "only the broadcast group is left");
+    assert_eq!(rig.membership(Method::SET, 2, JoinState::FULL).unwrap().group_lid, FIRST_FREE_LID);
+}
+
+#[test]
+fn each_join_and_leave_takes_effect_once_while_the_manager_is_killed() {
+    let rig = Rig::new();
+    let killer = rig.fabric.keep_killing(&["sm"]);
+    while killer.kills() < 5 {
+        for method in [Method::SET, Method::DELETE] {
+            assert_eq!(
+                rig.membership(method, 3, JoinState::FULL).unwrap().group_lid,
+                FIRST_FREE_LID
+            );
+        }
+    }
+    killer.stop();
+    assert_eq!(rig.list(MemberRecord::default(), 0).len(), 1);
+}
+
+#[test]
+fn a_service_is_listed_until_it_is_withdrawn() {
+    let rig = Rig::new();
+    let service =
+        ServiceRecord { id: 42, gid: rig.gid(1), name: [b'x'; 64], ..ServiceRecord::default() };
+    let registered = rig.ask(Method::SET, service, 0b11).unwrap();
+    rig.ask(Method::SET, ServiceRecord { id: 43, lease: 0, ..service }, 0b1_0011).unwrap();
+    rig.fabric.kill("sm");
+    assert_eq!(rig.list(service, 0), [registered]);
+    rig.ask(Method::DELETE, service, 0b11).unwrap();
+    assert_eq!(rig.ask(Method::GET, service, 1), Err(status::NO_RECORDS));
+}
+
+#[test]
+fn saquery_lists_every_kind_of_record() {
+    let fabric = Fabric::start(TREE);
+    for (query, title, count) in [
+        ("NR", "NodeRecord dump", 14),
+        ("LR", "LinkRecord dump", 32),
+        ("PIR", "PortInfoRecord dump", 8 + 4 * 7 + 2 * 5),
+        ("-s", "PortInfoRecord dump", 1),
+        ("SWIR", "SwitchInfoRecord dump", 6),
+        ("SMIR", "SMInfoRecord dump", 1),
+        ("LFTR", "LFT Record dump", 6),
+        ("PKTR 1", "PKeyTableRecord dump", 2),
+        ("GIR", "GUIDInfo Record dump", 14),
+        ("SL2VL 13/1", "SL2VLTableRecord dump", 5),
+        ("VLAR 1", "VLArbTableRecord dump", 2),
+        ("-g", "MCMemberRecord group dump", 1),
+    ] {
+        let output = tool(&fabric, "host8", format!("saquery {query}"));
+        assert_eq!(output.stdout.matches(title).count(), count, "{output}");
+    }
+}
+
+#[test]
+fn every_odd_query_gets_a_response() {
+    let rig = Rig::new();
+    let mut seed = 1u64;
+    let mut random = || {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        seed >> 24
+    };
+    for attribute in (0..0x40).chain([0xf3]) {
+        for method in
+            [Method::GET, Method::SET, Method::GET_TABLE, Method::DELETE, Method::GET_MULTI]
+        {
+            let mut query = request(method, &PathRecord::default(), random() & random(), 0);
+            query.0[16..18].copy_from_slice(&u16::to_be_bytes(attribute));
+            query.0[DATA_OFFSET..].fill_with(|| (random() & random()) as u8);
+            assert_eq!(Mad::from_prefix(&rig.exchange(&query)).header().method, method.response());
+        }
+    }
+    assert_eq!(rig.fabric.service("sm").restarts, 0);
+}
+
+#[test]
+fn a_wrong_table_loses_packets() {
+    // The manager does not read tables back, so nothing mends this one.
+    let fabric = Fabric::start_in(Sandbox::as_own_user(), "");
+    let hosts = softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap();
+    let port = Port::open(&hosts.host("host1").unwrap(), None, 1).unwrap();
+    let agent =
+        port.register(&port.registration(Class::SUBNET_DIRECTED_ROUTE, Role::REQUESTER)).unwrap();
+    let mut ports = [0xff; 64];
+    ports[1..=3].copy_from_slice(&[0xff, 2, 0]);
+    let write = smp::directed(Method::SET, LinearForwardingTable::ID, 0, 0, &[1]).unwrap();
+    agent
+        .request(
+            Address::directed(port.id()),
+            &write.with(&LinearForwardingTable { ports }).0,
+            PATIENT,
+        )
+        .unwrap();
+
+    let (_server, client) = try_pingpong(&fabric, "host1", "host2");
+    client.says("retry counter exceeded");
+    fabric.softib("why").succeeds().prints("switch \"switch1\" has no forwarding entry for LID 1");
+}
