@@ -123,9 +123,9 @@ impl Snapshots {
     }
 
     pub fn free(self) {
-        // SAFETY: nothing else knows of these pages.
         self.each(|alias, room| {
-            _ = unsafe { munmap(room.byte_sub(page_size()), page_size() + alias.length) }
+            // SAFETY: nothing else knows of these pages.
+            _ = unsafe { munmap(room.byte_sub(page_size()), page_size() + alias.length) };
         });
     }
 }

@@ -92,6 +92,10 @@ impl Connection {
         if self.channel.is_closed() { Err(Error::FabricGone) } else { Ok(()) }
     }
 
+    pub(super) fn hang_up(&self) {
+        self.channel.close();
+    }
+
     /// Fails in a forked child, where a lock may be held by a thread that no longer exists.
     pub(super) fn check_process(&self) -> Result<()> {
         if self.channel.is_inherited() { Err(Error::Forked) } else { Ok(()) }

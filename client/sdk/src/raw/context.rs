@@ -109,7 +109,8 @@ impl Context {
     /// Frees every object. From then on the server keeps out of this process's memory, so this
     /// comes before `exec`.
     pub fn close(&self) -> Result<()> {
-        self.connection().ask(Close)
+        // Handles that are dropped later then fail here, and leave no refusal in the logbook.
+        self.connection().ask(Close).inspect(|()| self.connection().hang_up())
     }
 
     /// Whether both are the same open adapter.

@@ -27,7 +27,6 @@ checks! {
     no_write_of_another_thread_is_lost: "other_thread",
     reregistration_and_refusal_give_pages_back: "reregistration",
     stacks_files_shared_and_locked_memory_are_left_alone: "exceptions",
-    closing_the_adapter_gives_pages_back: "closing",
 }
 
 #[test]
@@ -42,4 +41,12 @@ fn the_setting_turns_adoption_off_or_extends_it_to_threads() {
 #[test]
 fn strict_mode_adopts_nothing() {
     check(&Fabric::start("--strict"), "nothing").succeeds();
+}
+
+#[test]
+fn closing_the_adapter_gives_pages_back_and_frees_the_rest_without_complaint() {
+    let fabric = Fabric::start("");
+    check(&fabric, "closing").succeeds();
+    let explanations = fabric.explanations();
+    assert!(explanations.iter().all(|it| it.severity != "error"), "{explanations:#?}");
 }
