@@ -15,13 +15,14 @@ pub mod raw;
 mod verbs;
 
 pub use error::{Error, PostError, Queue, Result};
-pub use fabric::{Fabric, Host, PrivateFabric};
+pub use fabric::{Fabric, Host, Injected, PrivateFabric};
 /// The requests, answers and attributes that the HCA server deals in.
 pub use softib_hca_protocol as protocol;
 pub use softib_hca_protocol::queues::{Access, Cause, CompletionOpcode, Route, Status};
 pub use softib_hca_protocol::{
     Event, EventKind, QueuePairKind, QueuePairState, Refusal, WindowKind,
 };
+pub use softib_runtime::fault::{Fault, FaultState, FaultStatus};
 pub use softib_runtime::{Explanation, Location, Record, Severity};
 pub use softib_wire::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn};
 pub use verbs::*;

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod dat;
+mod faults;
 mod mad;
 mod preload;
 mod sdk;

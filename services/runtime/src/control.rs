@@ -20,6 +20,7 @@ pub enum Request {
     Tap,
     /// Brings the file. Answered when the capture has begun, and with a summary when it has ended.
     Capture(crate::capture::Filter),
+    Fault(crate::fault::FaultRequest),
     /// Answered once the new process is ready.
     Restart {
         service: String,
@@ -32,7 +33,15 @@ pub enum Request {
 pub enum Reply {
     Done,
     Status(Status),
+    FaultAdded(u32),
+    Faults(crate::fault::Faults),
     Refused(String),
+}
+
+impl Reply {
+    pub(crate) fn unexpected(&self) -> FabricError {
+        FabricError::Refused(format!("the supervisor answered {self:?}"))
+    }
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize, serde::Serialize)]
@@ -66,7 +75,7 @@ impl Location {
     pub fn status(&self) -> Result<Status, FabricError> {
         match self.ask(&Request::Status)? {
             (Reply::Status(status), _) => Ok(status),
-            (reply, _) => Err(FabricError::Refused(format!("the supervisor answered {reply:?}"))),
+            (reply, _) => Err(reply.unexpected()),
         }
     }
 

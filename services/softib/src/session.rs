@@ -12,7 +12,7 @@ use softib_runtime::{Host, Hosts, Location, Logbook};
 use softib_supervisor::{Fabric, Lifetime, OWNER_VARIABLE, processes};
 
 use crate::launch::{self, LaunchError};
-use crate::options::Design;
+use crate::options::{Design, faults};
 use crate::signals::Signals;
 use crate::{explanations, text};
 
@@ -89,6 +89,7 @@ impl Session {
     /// Ends what still runs, says what the logbook knows, and gives the status to exit with.
     pub fn finish(mut self, status: ExitStatus) -> ExitCode {
         self.end_children();
+        faults::tell_seed(self.location());
         let violated = self.violations_fail && self.logbook.violations() > 0;
         let failed = violated || !status.success();
         explanations::summarise(&self.logbook, &self.hosts, failed, self.violations_fail);

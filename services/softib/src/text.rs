@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 pub use softib_observer::printable;
+pub use softib_runtime::suggestion;
 
 /// Writes one of SoftIB's own messages to standard error.
 pub fn say(message: impl Display) {
@@ -33,13 +34,6 @@ pub fn table<const N: usize>(
         format!("{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
-}
-
-/// A question that offers the candidate most like `name`, to follow a complaint about it.
-pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let name = name.to_lowercase();
-    let nearest = candidates.into_iter().min_by_key(|it| strsim::damerau_levenshtein(&name, it));
-    nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default()
 }
 
 #[cfg(test)]

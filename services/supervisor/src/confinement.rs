@@ -43,7 +43,7 @@ const CALLS_OF_EVERY_SERVER: &[c_long] = &[
     SYS_restart_syscall, SYS_sched_yield,
     // Its own threads.
     SYS_set_robust_list, SYS_rseq, SYS_sigaltstack, SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn,
-    SYS_sched_getaffinity, SYS_getcpu, SYS_prctl, SYS_getpid, SYS_gettid, SYS_getuid, SYS_geteuid,
+    SYS_sched_getaffinity, SYS_getcpu, SYS_prctl, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getuid, SYS_geteuid,
     SYS_getrandom, SYS_getrusage, SYS_exit, SYS_exit_group,
     #[cfg(target_arch = "x86_64")] SYS_poll,
     #[cfg(target_arch = "x86_64")] SYS_epoll_wait,

@@ -24,6 +24,7 @@ pub(crate) struct Control {
     pub(crate) services: Vec<(&'static str, ActorRef<Message>)>,
     /// Takes the socket of whoever asks for the fabric's end, to be answered after it.
     pub(crate) endings: mpsc::UnboundedSender<OwnedFd>,
+    pub(crate) faults: std::sync::mpsc::Sender<crate::faults::Errand>,
 }
 
 impl Control {
@@ -54,6 +55,9 @@ impl Control {
             Request::Capture(filter) => {
                 let [file] = parcel::exactly(descriptors)?;
                 return self.shared.recorder.start(file, filter, Some(socket));
+            }
+            Request::Fault(request) => {
+                return self.faults.send((request, socket)).map_err(io::Error::other);
             }
             Request::Down => return self.endings.send(socket).map_err(io::Error::other),
         };

@@ -9,6 +9,7 @@ mod confinement;
 mod control;
 mod directory;
 mod fabric;
+mod faults;
 mod logging;
 mod plan;
 mod policy;

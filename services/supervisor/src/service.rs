@@ -32,6 +32,8 @@ pub(crate) enum Message {
     Check,
     AwaitReady(Waiter),
     Restart(Waiter),
+    /// An injected fault. The sender is dropped once the signal has been sent.
+    Signal(Signal, std::sync::mpsc::Sender<()>),
     Status(RpcReplyPort<ServiceStatus>),
 }
 
@@ -97,6 +99,10 @@ impl Actor for ServiceActor {
                 self.replace(&myself, state, ending);
             }
             (Message::Check, Ok(process)) => self.check(process),
+            (Message::Signal(Signal::KILL, _sent), Ok(process)) => process.kill(Reason::Requested),
+            (Message::Signal(signal, _sent), Ok(process)) => {
+                processes::signal(process.child.id(), signal);
+            }
             (Message::Restart(waiter), Ok(process)) => {
                 process.kill(Reason::Requested);
                 state.waiters.push(waiter);
@@ -105,7 +111,8 @@ impl Actor for ServiceActor {
                 state.waiters.push(waiter)
             }
             (Message::Status(reply), _) => drop(reply.send(state.status(self.name))),
-            (Message::Announced(_) | Message::Exited | Message::Check, _) => {}
+            (Message::Announced(_) | Message::Exited | Message::Check | Message::Signal(..), _) => {
+            }
         }
         state.answer_waiters();
         Ok(())

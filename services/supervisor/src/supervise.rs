@@ -139,7 +139,8 @@ async fn run_services(
         let actor = ServiceActor { name: service.name, shared: shared.clone() };
         services.push((service.name, Actor::spawn(None, actor, ()).await?.0));
     }
-    let control = Arc::new(Control { shared, services, endings });
+    let faults = crate::faults::start(&shared, services.clone())?;
+    let control = Arc::new(Control { shared, services, endings, faults });
     tokio::spawn(control.clone().serve(listener));
 
     let ending = tokio::select! {

@@ -1,10 +1,12 @@
 //! Fabrics and their hosts.
 
+mod faults;
 mod host;
 mod private;
 
 use std::sync::{Arc, OnceLock};
 
+pub use faults::Injected;
 pub use host::Host;
 use private::Holder;
 pub use private::PrivateFabric;

@@ -251,6 +251,12 @@ messages! {
         pub ports: u8,
     }
 
+    /// Gives an adapter a fatal error: its contexts fail, and new ones work. Only the supervisor can.
+    pub struct FailAdapter {
+        pub host: u32,
+        pub name: String,
+    }
+
     /// Unplugs an adapter. While it is open that takes `force`, and its users are told by
     /// [`EventKind::AdapterFatal`](super::EventKind::AdapterFatal).
     pub struct RemoveAdapter {

@@ -81,6 +81,8 @@ calls! {
     Subscribe -> (),
     AddAdapter -> AdapterInfo,
     RemoveAdapter -> (),
+    FailAdapter -> (),
+    FailQueuePairs -> Page<softib_wire::Qpn>,
     ListQueuePairs -> Page<QueuePairSummary>,
     BorrowQueuePair -> BorrowedQueuePair,
     HoldNotifications -> (),

@@ -256,6 +256,14 @@ messages! {
         pub context: EndToEndContextHandle,
     }
 
+    /// Forces queue pairs into the error state, a page at a time. Only the supervisor can.
+    #[derive(Copy)]
+    pub struct FailQueuePairs {
+        pub host: Option<u32>,
+        pub number: Option<Qpn>,
+        pub from: u32,
+    }
+
     /// Lists the queue pairs of the whole fabric, a page at a time. It grants nothing.
     #[derive(Copy, Default)]
     pub struct ListQueuePairs {

@@ -27,6 +27,9 @@ macro_rules! refusals {
 
             /// What Linux answers in this case.
             pub fn errno(&self) -> Errno {
+                if let Self::Injected { errno: chosen @ 1..4096 } = *self {
+                    return Errno::from_raw_os_error(chosen);
+                }
                 match self { $(Self::$variant { .. } => Errno::$errno,)* }
             }
 
@@ -42,6 +45,9 @@ refusals! {
     Malformed => "malformed-request", PROTO,
         "the request is not a valid message",
         "use a client of the same version as the fabric";
+    Injected { errno: i32 } => "injected-fault", IO,
+        "an injected fault fails this call with errno {errno}",
+        "clear the fault";
     NotOpen => "adapter-not-open", BADF,
         "the connection has no open adapter",
         "open an adapter first";

@@ -62,6 +62,7 @@ impl Turn<'_> {
     }
 
     fn dispatch(&mut self, request: &Request) -> Answer {
+        self.check_verb_faults(request)?;
         macro_rules! dispatch {
             ($($call:ident => $method:ident,)*) => {
                 match request {
@@ -76,6 +77,8 @@ impl Turn<'_> {
             Subscribe => subscribe,
             AddAdapter => add_adapter,
             RemoveAdapter => remove_adapter,
+            FailAdapter => fail_adapter,
+            FailQueuePairs => fail_queue_pairs,
             ModifyAdapter => modify_adapter,
             ModifyPort => modify_port,
             Open => open,

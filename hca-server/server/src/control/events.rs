@@ -109,7 +109,7 @@ impl Turn<'_> {
         self.push(holder.client, &Event::of_object(kind, adapter, object, holder.user_data));
     }
 
-    fn push(&self, client: ClientId, event: &Event) {
+    pub fn push(&self, client: ClientId, event: &Event) {
         let Some(events) = self.caches.subscribers.get(&client) else { return };
         if let Err(error) = events.push(self.step, event) {
             let explanation =

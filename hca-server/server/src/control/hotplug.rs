@@ -3,16 +3,14 @@
 //! The subnet changes at once, outside any step. The ledger then catches up with it, and that is
 //! when users are told; so they are told once, even if the server dies in between.
 
-use softib_hca_protocol::{
-    AdapterInfo, AddAdapter, Event, EventKind, QueuePairState, Refusal, RemoveAdapter,
-};
+use softib_hca_protocol::{AdapterInfo, AddAdapter, Event, EventKind, Refusal, RemoveAdapter};
 use softib_runtime::Explanation;
 use softib_subnet::{DEVICE_PREFIX, Host, Node, NodeId};
 use softib_wire::Guid;
 
 use super::Chore;
-use super::turn::{Change, Turn};
-use super::verbs::ALL_ADAPTERS;
+use super::faults::is_at_work;
+use super::turn::Turn;
 
 const SLOTS_PER_TURN: u32 = 4096;
 
@@ -90,7 +88,7 @@ impl<'a> Turn<'a> {
 
     fn note_removal(&mut self, node: Node<'_>, host: Host<'_>, guid: Guid) {
         let contexts = self.ledger.adapters.update(self.step, node.id().0, |adapter| {
-            adapter.guid = Guid(0);
+            (adapter.guid, adapter.life) = (Guid(0), adapter.life + 1);
             adapter.contexts
         });
         if contexts != 0 {
@@ -99,30 +97,27 @@ impl<'a> Turn<'a> {
             self.fabric
                 .logbook
                 .record(Explanation::new("adapter-removed", text).host(host.index()).fix(fix));
-            self.fail_unplugged(0);
+            self.fail_orphans(0);
         }
         for kind in [EventKind::AdapterFatal, EventKind::AdapterRemoved] {
             self.broadcast(host.index(), &Event::of_adapter(kind, guid));
         }
     }
 
-    /// Flushes the queue pairs of adapters that are gone: some now, the rest in later turns.
-    pub fn fail_unplugged(&mut self, from: u32) {
+    /// Flushes the queue pairs that have lost their adapter: some now, the rest in later turns.
+    pub fn fail_orphans(&mut self, from: u32) {
         let (table, end) = (&self.state.queue_pairs, from + SLOTS_PER_TURN);
         for key in (from..end).filter_map(|slot| table.key_at(slot)) {
-            let row = self.queue_pair_row(key);
-            let is_idle = matches!(row.state(), QueuePairState::Reset | QueuePairState::Failed);
-            if !is_idle && row.node != ALL_ADAPTERS && self.fabric.plugged(row.node).is_none() {
-                table.update(self.step, key, |row| row.enter(QueuePairState::Failed));
-                self.changes.push(Change::QueuePair(key.index()));
+            if is_at_work(&self.queue_pair_row(key)) && self.adapter_of(key).is_err() {
+                self.fail(key);
             }
         }
         if end < table.capacity() {
-            self.caches.chores.push_back(Chore::FailUnplugged(end));
+            self.caches.chores.push_back(Chore::FailOrphans(end));
         }
     }
 
-    fn host(&self, host: u32) -> Result<Host<'a>, Refusal> {
+    pub fn host(&self, host: u32) -> Result<Host<'a>, Refusal> {
         self.fabric.subnet.host(host).ok_or(Refusal::NoSuchHost { host })
     }
 }

@@ -53,8 +53,9 @@ impl Phase {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Client {
-    /// The adapter that it opened. A node's number is used again, but not its GUID.
+    /// The adapter that it opened, and in which of that adapter's lives.
     pub adapter: Guid,
+    pub life: u64,
     pub event_tail: u64,
     pub segment_bytes: u64,
     /// The `Close` that is answered once all is freed.
@@ -225,6 +226,8 @@ pub struct CompletionQueueNote {
 pub struct QueuePairNote {
     pub record: Key<Record>,
     pub attachments: ListHead,
+    /// The life of its adapter in which it was made.
+    pub life: u64,
 }
 
 /// An adapter as its users were last told of it.
@@ -233,6 +236,8 @@ pub struct QueuePairNote {
 pub struct Adapter {
     /// Zero unless it is plugged in.
     pub guid: Guid,
+    /// Goes up with each fatal error or removal, which ends all that was made before.
+    pub life: u64,
     pub counts: Counts,
     pub contexts: u32,
     pub index: u32,

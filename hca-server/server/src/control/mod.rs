@@ -7,6 +7,7 @@
 mod adapters;
 mod dispatch;
 mod events;
+mod faults;
 mod hotplug;
 mod ledger;
 mod mappings;
@@ -51,6 +52,7 @@ struct Fabric {
     settings: Settings,
     model: Model,
     logbook: Logbook,
+    tap: softib_tap::Tap,
     vault: Vault,
     board: OwnedFd,
 }
@@ -69,8 +71,8 @@ struct Caches {
 #[derive(Clone, Copy)]
 enum Chore {
     Close(ClientId),
-    /// Fails the queue pairs of adapters that are gone, from this slot on.
-    FailUnplugged(u32),
+    /// Fails the queue pairs of adapters that have failed or gone, from this slot on.
+    FailOrphans(u32),
 }
 
 pub struct Server {
@@ -161,8 +163,8 @@ impl Server {
                 }
                 endpoint.reply(step, caller, &Ok(Reply::Close(())));
             }),
-            Some(Chore::FailUnplugged(from)) => {
-                self.take_turn(step, ClientId::NONE, |turn, _| turn.fail_unplugged(from));
+            Some(Chore::FailOrphans(from)) => {
+                self.take_turn(step, ClientId::NONE, |turn, _| turn.fail_orphans(from));
             }
             None => {}
         }

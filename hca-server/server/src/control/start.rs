@@ -45,7 +45,7 @@ impl Server {
             subnet: subnet.clone(),
             logbook: logbook.clone(),
             strict: settings.strict,
-            tap,
+            tap: tap.clone(),
             binding: settings.binding.clone(),
             abilities: Abilities {
                 message_bytes: model.limits.message_bytes,
@@ -57,7 +57,7 @@ impl Server {
         endpoint.watch(engines.notices_descriptor(), NOTICES)?;
         endpoint.watch(&watch, PORT_CHANGES)?;
 
-        let fabric = Fabric { state, ledger, subnet, settings, model, logbook, vault, board };
+        let fabric = Fabric { state, ledger, subnet, settings, model, logbook, tap, vault, board };
         let mut server = Self { fabric, caches: Caches::default(), endpoint, engines, watch };
         let mut journal = store.journal(0);
         server.take_up(&journal.step())?;
@@ -77,7 +77,7 @@ impl Server {
         })?;
         self.engines.resume_after_restart();
         self.fabric.subnet.recover();
-        self.caches.chores.push_back(Chore::FailUnplugged(0));
+        self.caches.chores.push_back(Chore::FailOrphans(0));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use softib_runtime::{FabricError, Location};
 use softib_supervisor::{Fabric, Lifetime};
 
-use crate::options::FabricOptions;
+use crate::options::{FabricOptions, faults};
 use crate::text;
 
 pub fn up(options: FabricOptions) -> Result<()> {
@@ -39,5 +39,6 @@ pub fn hold(options: FabricOptions) -> Result<()> {
     let fabric = options.design()?.start(&Fabric::private_location()?, Lifetime::Private)?;
     writeln!(io::stdout(), "{}", fabric.location().directory().display())?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
+    faults::tell_seed(fabric.location());
     Ok(())
 }

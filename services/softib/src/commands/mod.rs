@@ -5,6 +5,7 @@ mod capture;
 mod demo;
 mod device;
 mod exec;
+mod fault;
 mod inspect;
 mod lifecycle;
 mod manual;
@@ -56,6 +57,8 @@ pub enum Command {
     Metrics,
     /// Check a topology, and summarise or draw it
     Topology(topology::Topology),
+    /// Break something in the current fabric; list or clear what is broken
+    Fault(fault::Fault),
     /// List, plug in or unplug the current fabric's adapters
     #[command(subcommand)]
     Device(device::Device),
@@ -95,6 +98,7 @@ impl Command {
             Self::Hosts(format) => inspect::hosts(format)?,
             Self::Why(why) => why.run()?,
             Self::Topology(topology) => topology.run()?,
+            Self::Fault(fault) => fault.run()?,
             Self::Device(device) => device.run()?,
             Self::Restart { service } => lifecycle::restart(&service)?,
             Self::Capture(capture) => capture.run()?,

@@ -1,8 +1,6 @@
 //! The configuration file.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -11,21 +9,12 @@ use serde::Deserialize;
 use softib_runtime::{DeviceLimits, Hosts, Quotas};
 use toml::Spanned;
 
+use super::source::{ConfigError, Source};
 use super::{Link, Manager, profile};
 use crate::text::suggestion;
 
-const VERSION: u32 = 1;
-const MOST_BYTES: u64 = 4 << 20;
 /// The budgets travel to every server in one message.
 const MOST_HOST_TABLES: usize = 8192;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
-    #[error("cannot read {}: {}", .0.display(), .1)]
-    Unreadable(PathBuf, io::Error),
-    #[error("{}:{line}: {problem}", .path.display())]
-    Invalid { path: PathBuf, line: usize, problem: String },
-}
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,6 +22,7 @@ pub struct Config {
     version: Option<Spanned<u32>>,
     topology: Option<String>,
     profile: Option<String>,
+    faults: Option<String>,
     pub(super) link: Option<Link>,
     pub(super) sm: Option<Manager>,
     pub(super) strict: bool,
@@ -52,37 +42,15 @@ struct HostConfig {
     locked_memory: Bytes,
 }
 
-#[derive(Debug, Default)]
-struct Source {
-    path: PathBuf,
-    text: String,
-}
-
 impl Config {
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
-        let source =
-            Source { path: path.to_owned(), text: String::from_utf8_lossy(&bytes).into_owned() };
-        if bytes.len() as u64 > MOST_BYTES {
-            return Err(source.error(0..0, format!("the file has more than {MOST_BYTES} bytes")));
-        }
-        if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-            return Err(source.error(0..0, "the file is UTF-16; save it as UTF-8".into()));
-        }
-        Self::parse(source)
+        Self::parse(Source::read(path)?)
     }
 
     fn parse(source: Source) -> Result<Self, ConfigError> {
-        let config = match toml::from_str(&source.text) {
-            Ok(config) => Self { source, ..config },
-            Err(error) => {
-                return Err(source.error(error.span().unwrap_or(0..0), reword(error.message())));
-            }
-        };
-        config.check_version()?;
+        let config: Self = source.parse()?;
+        source.check_version(config.version.as_ref())?;
+        let config = Self { source, ..config };
         if let Some(limits) = &config.limits {
             config.check_range(
                 limits.span(),
@@ -98,20 +66,6 @@ impl Config {
             )?;
         }
         Ok(config)
-    }
-
-    fn check_version(&self) -> Result<(), ConfigError> {
-        match &self.version {
-            None => Err(self
-                .source
-                .error(0..0, format!("the file must begin with `version = {VERSION}`"))),
-            Some(version) if *version.get_ref() != VERSION => {
-                let problem =
-                    format!("`version` is {}; this SoftIB reads {VERSION}", version.get_ref());
-                Err(self.source.error(version.span(), problem))
-            }
-            Some(_) => Ok(()),
-        }
     }
 
     fn check_range(
@@ -143,6 +97,10 @@ impl Config {
     pub fn profile(&self) -> Option<String> {
         let name = self.profile.as_ref()?;
         Some(if profile::is_built_in(name) { name.clone() } else { self.beside(name) })
+    }
+
+    pub fn faults(&self) -> Option<PathBuf> {
+        self.faults.as_ref().map(|path| self.beside(path).into())
     }
 
     /// A relative path starts from the file's own directory.
@@ -177,24 +135,6 @@ impl Config {
                 }
             };
         self.hosts.iter().map(budget).collect()
-    }
-}
-
-impl Source {
-    fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
-        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        ConfigError::Invalid { path: self.path.clone(), line, problem }
-    }
-}
-
-/// Serde lists every known key after an unknown one; the nearest is of more use.
-fn reword(message: &str) -> String {
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next() {
-        Some(key) if message.starts_with("unknown field") => {
-            format!("unknown key `{key}`{}", suggestion(key, quoted))
-        }
-        _ => message.trim_end().to_owned(),
     }
 }
 

@@ -2,7 +2,9 @@
 
 pub mod capture;
 mod config;
+pub mod faults;
 pub mod profile;
+mod source;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -11,11 +13,12 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use softib_runtime::capture::Filter;
+use softib_runtime::fault::Fault;
 use softib_runtime::{Hosts, LinkLayer, Location, Settings, SubnetManager};
 use softib_supervisor::{Fabric, Lifetime, Plan};
 
 use self::config::Config;
-use crate::{blueprint, isolation, progress, signals};
+use crate::{blueprint, isolation, progress, signals, text};
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Fabric options")]
@@ -36,6 +39,9 @@ pub struct FabricOptions {
     /// Be the least forgiving legal adapter, and fail on what works only by luck
     #[arg(long)]
     strict: bool,
+    /// A TOML file of faults, which begin once the fabric is up
+    #[arg(long, value_name = "FILE")]
+    faults: Option<PathBuf>,
     /// Repeat the random decisions of an earlier run [default: a new one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -74,6 +80,7 @@ pub struct Design {
     pub hosts: Hosts,
     subnet: OwnedFd,
     capture: Option<(PathBuf, Filter)>,
+    faults: Vec<Fault>,
     isolate: bool,
 }
 
@@ -105,7 +112,18 @@ impl FabricOptions {
         };
         let filter = capture::filter(&self.capture_filter, &hosts)?;
         let capture = self.capture.map(|path| (path, filter));
-        Ok(Design { settings, hosts, subnet, capture, isolate: self.isolate || config.isolate })
+        let faults = match self.faults.or(config.faults()) {
+            Some(path) => faults::read(&path, &blueprint::open_subnet(subnet.as_fd())?)?,
+            None => Vec::new(),
+        };
+        Ok(Design {
+            settings,
+            hosts,
+            subnet,
+            faults,
+            capture,
+            isolate: self.isolate || config.isolate,
+        })
     }
 }
 
@@ -130,7 +148,20 @@ impl Design {
         };
         let subnet = self.subnet.as_fd();
         let start = || Fabric::start(&plan, subnet, capture_file.as_ref().map(AsFd::as_fd));
-        Ok(progress::during(&blueprint::open_subnet(subnet)?, start)?)
+        let fabric = progress::during(&blueprint::open_subnet(subnet)?, start)?;
+        for fault in self.faults {
+            let words = fault.to_string();
+            if let Err(error) = location.add_fault(fault) {
+                text::say(format_args!(
+                    "warning: the fault `{}` did not act: {error}",
+                    words.escape_debug()
+                ));
+            }
+        }
+        if lifetime == Lifetime::Lasting {
+            faults::tell_seed(location);
+        }
+        Ok(fabric)
     }
 }
 

@@ -28,18 +28,25 @@ impl<'a> Turn<'a> {
         if client.phase != Phase::OPEN {
             return Err(Refusal::NotOpen);
         }
-        if client.node == ALL_ADAPTERS {
+        self.living_adapter(client.node, client.life)
+    }
+
+    /// The adapter at a node, unless that life of it is over.
+    pub fn living_adapter(&self, node: u32, life: u64) -> Result<Option<Node<'a>>, Refusal> {
+        if node == ALL_ADAPTERS {
             return Ok(None);
         }
-        let node = self.fabric.plugged(client.node).filter(|node| node.guid() == client.adapter);
-        node.map(Some).ok_or(Refusal::AdapterGone { adapter: client.adapter })
+        let adapter =
+            self.fabric.plugged(node).filter(|_| self.ledger.adapters.get(node).life == life);
+        adapter.map(Some).ok_or_else(|| Refusal::AdapterGone { adapter: self.guid_of(node) })
     }
 
     pub fn open(&mut self, call: &Open) -> Result<Opened, Refusal> {
         let node = self.fabric.find_adapter(&self.client(), call.adapter)?;
         let attributes = self.fabric.attributes(node);
         self.ledger.adapters.update(self.step, node.id().0, |adapter| adapter.contexts += 1);
-        self.update_client(|client| client.host = attributes.info.host);
+        let life = self.ledger.adapters.get(node.id().0).life;
+        self.update_client(|client| (client.host, client.life) = (attributes.info.host, life));
         Ok(Opened { context: self.begin_context(node.id().0, node.guid())?, attributes })
     }
 

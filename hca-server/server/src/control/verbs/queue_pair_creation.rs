@@ -217,7 +217,8 @@ impl Turn<'_> {
         self.state.numbers.set(self.step, row.number.0, &key);
         let held = self.make(kind, key, uses)?;
         self.listen(held.key, held.handle, user_data)?;
-        let note = QueuePairNote { record: held.key, ..QueuePairNote::default() };
+        let note =
+            QueuePairNote { record: held.key, life: client.life, ..QueuePairNote::default() };
         self.ledger.queue_pairs.set(self.step, key.index(), &note);
         self.changes.push(Change::QueuePair(key.index()));
         Ok(held)

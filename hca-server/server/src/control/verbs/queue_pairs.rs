@@ -6,7 +6,7 @@ use softib_hca_protocol::{
     QueuePairState, QueuePairStatus, QueuePairSummary, Refusal,
 };
 use softib_ipc::store::Key;
-use softib_subnet::NodeId;
+use softib_subnet::{Node, NodeId};
 use softib_wire::{Guid, Psn};
 
 use super::ALL_ADAPTERS;
@@ -74,10 +74,7 @@ impl Turn<'_> {
     ) -> Result<(), Refusal> {
         let (key, step) = (held.row(), self.step);
         let old = self.queue_pair_row(key);
-        let node = self.fabric.plugged(old.node);
-        if node.is_none() && old.node != ALL_ADAPTERS {
-            return Err(Refusal::AdapterGone { adapter: self.guid_of(old.node) });
-        }
+        let node = self.adapter_of(key)?;
         let row = self.fabric.judge(node, |adapter| rules::modified(adapter, &old, mask, given))?;
         let stays_drained = old.state() == row.state() && self.is_draining(key, &old);
         if stays_drained && !(mask - AttributeMask::STATE).is_empty() {
@@ -132,6 +129,13 @@ impl Turn<'_> {
             sends: posted.0,
             receives: posted.1,
         }
+    }
+
+    pub fn adapter_of(&self, key: Key<QueuePair>) -> Result<Option<Node<'_>>, Refusal> {
+        self.living_adapter(
+            self.queue_pair_row(key).node,
+            self.ledger.queue_pairs.get(key.index()).life,
+        )
     }
 
     pub fn guid_of(&self, node: u32) -> Guid {

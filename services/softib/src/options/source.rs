@@ -1,0 +1,78 @@
+//! A TOML file of the user's, and complaints that point into it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use crate::text::suggestion;
+
+const VERSION: u32 = 1;
+const MOST_BYTES: u64 = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, io::Error),
+    #[error("{}:{line}: {problem}", .path.display())]
+    Invalid { path: PathBuf, line: usize, problem: String },
+}
+
+#[derive(Debug, Default)]
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| ConfigError::Unreadable(path.to_owned(), error))?;
+        let source =
+            Self { path: path.to_owned(), text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() };
+        if bytes.len() as u64 > MOST_BYTES {
+            return Err(source.error(0..0, format!("the file has more than {MOST_BYTES} bytes")));
+        }
+        Ok(source)
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        toml::from_str(&self.text)
+            .map_err(|error| self.error(error.span().unwrap_or(0..0), reword(error.message())))
+    }
+
+    pub fn check_version(&self, version: Option<&Spanned<u32>>) -> Result<(), ConfigError> {
+        match version {
+            None => {
+                Err(self.error(0..0, format!("the file must begin with `version = {VERSION}`")))
+            }
+            Some(version) if *version.get_ref() != VERSION => {
+                let problem =
+                    format!("`version` is {}; this SoftIB reads {VERSION}", version.get_ref());
+                Err(self.error(version.span(), problem))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
+        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        ConfigError::Invalid { path: self.path.clone(), line, problem }
+    }
+}
+
+/// Serde lists every known key after an unknown one; the nearest is of more use.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match quoted.next() {
+        Some(key) if message.starts_with("unknown field") => {
+            format!("unknown key `{key}`{}", suggestion(key, quoted))
+        }
+        _ => message.trim_end().to_owned(),
+    }
+}
