@@ -27,7 +27,8 @@ fn faults_are_added_listed_and_cleared() {
 #[test]
 fn a_stock_program_finishes_under_a_plan_and_the_seed_is_told() {
     let sandbox = Sandbox::new();
-    let plan = "version = 1\n[[fault]]\nkind = 'drop'\nchance = '2%'\n[[fault]]\nkind = 'duplicate'\nchance = 0.1\n";
+    // The last acknowledgement could not be repeated, since the program does not wait for that.
+    let plan = "version = 1\n[[fault]]\nkind = 'drop'\noperation = 'send'\nchance = '2%'\n[[fault]]\nkind = 'duplicate'\nchance = 0.1\n";
     sandbox.write("plan.toml", plan);
     let pair =
         sandbox.softib("pair --isolate --seed 3 --faults plan.toml -- ibv_rc_pingpong -c -n 30");

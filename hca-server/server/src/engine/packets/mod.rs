@@ -43,6 +43,9 @@ pub struct Label {
     /// Its place in its flow, and how often it has been tried before.
     pub index: u32,
     pub attempt: u8,
+    /// How often its sender has gone back. It counts as the attempt of the answer, which would
+    /// otherwise meet the same fate each time.
+    pub round: u8,
     /// Why it refuses a request.
     pub refusal: Option<Cause>,
 }

@@ -29,7 +29,8 @@ const RECEIVES: usize = if BATCH_SIZE < 8 { BATCH_SIZE } else { 8 };
 /// The system grants less, unless its limits have been raised.
 const SOCKET_BUFFER_BYTES: usize = 8 << 20;
 /// The label of a packet from outside, which no queue pair of this fabric sent.
-const FOREIGN: Label = Label { slot: u32::MAX, id: 0, index: 0, attempt: 0, refusal: None };
+const FOREIGN: Label =
+    Label { slot: u32::MAX, id: 0, index: 0, attempt: 0, round: 0, refusal: None };
 
 pub struct Socket {
     socket: UdpSocket,

@@ -94,10 +94,8 @@ impl<'a> Batch<'a> {
         burst: &Burst,
     ) -> Planning<Reply> {
         let (sender, fetches) = (&self.plan.sender, burst.operation.fetches());
-        let (index, attempt) = (
-            burst.psn.since(sender.first_psn),
-            if sender.requester.in_flight() == 0 { sender.requester.retries_used() } else { 0 },
-        );
+        let (index, round) = (burst.psn.since(sender.first_psn), sender.requester.retries_used());
+        let attempt = if sender.requester.in_flight() == 0 { round } else { 0 };
         let (count, mut left) = if fetches { (1, 0) } else { (burst.packets, burst.length) };
         let (is_reliable, laid_out) = (
             !matches!(
@@ -130,6 +128,7 @@ impl<'a> Batch<'a> {
                     id: arrival.request.header.id,
                     index: index + packet,
                     attempt,
+                    round,
                     ..Label::default()
                 },
             )?;
@@ -158,7 +157,8 @@ impl<'a> Batch<'a> {
         label: Label,
     ) -> Planning<()> {
         let headers = packets::answer_headers(common, answer, self.plan.atomic_result);
-        let label = Label { refusal: self.plan.refusal, slot: self.pair.key.index(), ..label };
+        let (refusal, slot) = (self.plan.refusal, self.pair.key.index());
+        let label = Label { refusal, slot, attempt: label.round, ..label };
         let is_plain = |other: &Headers| {
             other.opcode.kind == Kind::Acknowledge && other.syndrome == Default::default()
         };
