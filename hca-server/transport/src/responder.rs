@@ -147,6 +147,11 @@ impl Responder {
                 0 => Admission::Answer(Answer::OutOfSequence(self.expected)),
                 _ => Admission::Ignore,
             }
+        } else if self.expected.since(burst.psn) < burst.packets
+            && burst.operation == Operation::Read
+        {
+            // Its start came before, as a shorter read. Only a response can acknowledge that.
+            Admission::Execute { offset: 0, target: burst.target }
         } else if self.expected.since(burst.psn) < burst.packets {
             // Its start came before, cut otherwise.
             Admission::Answer(Answer::OutOfSequence(self.expected))

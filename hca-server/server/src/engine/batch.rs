@@ -110,7 +110,7 @@ pub struct Plan<'a> {
     pub refusal: Option<Cause>,
     pub atomic: Option<PlannedAtomic<'a>>,
     pub atomic_result: u64,
-    /// Whether the last burst was a plain write that has been executed.
+    /// Whether the last burst was a plain write that has been executed just now.
     pub leads_convoy: bool,
     pub carried: Option<Carried>,
     pub cursor: Cursor,
@@ -192,11 +192,11 @@ pub fn run(
     };
     batch.rewind();
     let mut rest = batch.make_plan(if is_alone { 1 } else { MOST_BURSTS }, Rest::More);
-    if let Err(fault) = batch.mover.run() {
-        // The bursts before the fault have been copied. The one that failed will fail again.
+    while let Err(fault) = batch.mover.run() {
+        // The burst that failed will fail again, alone. Those before it are copied once more,
+        // since a client's post in between can change their plan.
         batch.rewind();
         batch.make_plan(fault.burst, Rest::Unusual);
-        batch.mover.clear();
         rest = Rest::Unusual;
     }
     batch.commit();
@@ -244,7 +244,8 @@ impl<'a> Batch<'a> {
                 }
             }
             if self.mover.bytes() >= SLICE_BYTES as usize || self.plan.atomic.is_some() {
-                return if self.plan.sender.requester.oldest() == self.tail {
+                let is_done = self.plan.sender.requester.oldest() == self.tail;
+                return if is_done && self.pair.row.state() == QueuePairState::ReadyToSend {
                     Rest::Nothing
                 } else {
                     Rest::More

@@ -18,6 +18,9 @@ use crate::state::{CompletionQueue, Subject};
 /// How often, in nanoseconds, the ports' counters catch up with the traffic.
 const SETTLE_INTERVAL: u64 = 1_000_000;
 
+/// A completion queue's `failed`, once all its queue pairs have been failed too.
+const REPORTED: u32 = 2;
+
 /// One thread's means of doing tasks.
 pub struct Worker<'a> {
     pub crew: &'a Crew,
@@ -187,7 +190,7 @@ pub fn report_overruns(world: &mut World, journal: &mut Journal) {
     let overrun_by = |key: Key<CompletionQueue>| {
         world.state.completion_progress.get(key.index()).overrun_by.checked_sub(1)
     };
-    let fresh = world.completions.iter().filter(|queue| queue.row.failed == 0);
+    let fresh = world.completions.iter().filter(|queue| queue.row.failed != REPORTED);
     for (queue, slot) in
         fresh.filter_map(|queue| Some((queue.key, overrun_by(queue.key)?))).collect::<Vec<_>>()
     {
@@ -197,8 +200,14 @@ pub fn report_overruns(world: &mut World, journal: &mut Journal) {
         let feeders: Vec<_> = feeders.map(|pair| (pair.key, pair.row.state())).collect();
         explain::overrun(world, queue, slot, feeders.len());
         let (state, step) = (&world.state, journal.step());
-        state.completion_queues.update(&step, queue, |row| row.failed = 1);
-        state.notices.push(&step, EventKind::CompletionQueueError, Subject::CompletionQueue(queue));
+        if state.completion_queues.get(queue).is_some_and(|row| row.failed == 0) {
+            state.completion_queues.update(&step, queue, |row| row.failed = 1);
+            state.notices.push(
+                &step,
+                EventKind::CompletionQueueError,
+                Subject::CompletionQueue(queue),
+            );
+        }
         for &(key, _) in feeders
             .iter()
             .filter(|(_, state)| !matches!(state, QueuePairState::Reset | QueuePairState::Failed))
@@ -207,6 +216,7 @@ pub fn report_overruns(world: &mut World, journal: &mut Journal) {
             state.notices.push(&step, EventKind::QueuePairFatal, Subject::QueuePair(key));
             step.checkpoint();
         }
+        state.completion_queues.update(&step, queue, |row| row.failed = REPORTED);
         step.commit();
         world.sync_completion_queue(queue.index());
         feeders.iter().for_each(|(key, _)| world.sync_queue_pair(key.index()));

@@ -149,7 +149,8 @@ pub struct Receiver {
     pub known_tail: u32,
     /// Nonzero while a [`HeldReceive`] is being filled.
     pub holds: u32,
-    reserved: u32,
+    /// Nonzero once its slot's [`Replays`](softib_transport::Replays) are its own.
+    pub has_replays: u32,
     /// Where the held receive came from, if not from its own ring.
     pub held_from: Key<SharedQueue>,
     /// Reliable datagrams: the end-to-end context that fills the held receive.

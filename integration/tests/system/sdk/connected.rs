@@ -238,3 +238,33 @@ fn connections_work_on_ethernet_across_a_fat_tree_and_within_one_adapter() {
         other.reaches(&one);
     }
 }
+
+#[test]
+fn a_fenced_send_to_ordinary_memory_waits_for_the_read_too() {
+    let rig = Rig::new("");
+    let [requester, responder] = rig.pair(RC);
+    let (source, relay) = (responder.node.region(16), requester.node.region(16));
+    source.area().write(0, &pattern(16, 4));
+    responder.post_receive(responder.node.domain.adopt(vec![0; 16]).unwrap()).unwrap();
+    let read = Request::read(relay.slice(..), source.remote()).unsignalled();
+    requester.post_all([read, Request::send(relay.slice(..)).fenced()]).unwrap();
+    assert_eq!(responder.node.succeeded().bytes(), pattern(16, 4));
+}
+
+#[test]
+fn writes_behind_a_duplicate_are_placed() {
+    let rig = Rig::new("");
+    let [requester, responder] = rig.nodes().map(|node| node.end(RC));
+    let (here, there) = (requester.endpoint().unwrap(), responder.endpoint().unwrap());
+    requester.connect_with(&here, &there, &PathOptions::default()).unwrap();
+    let ahead = Endpoint { psn: here.psn.plus(1), ..here };
+    responder.connect_with(&there, &ahead, &PathOptions::default()).unwrap();
+
+    let (source, targets) = (requester.node.region(8), [(); 3].map(|()| responder.node.region(8)));
+    source.area().fill(7);
+    requester
+        .post_all(targets.iter().map(|target| Request::write(source.slice(..), target.remote())))
+        .unwrap();
+    targets.iter().for_each(|_| drop(requester.node.succeeded()));
+    assert_eq!(targets.map(|target| target.area().to_vec()), [[0; 8], [7; 8], [7; 8]]);
+}

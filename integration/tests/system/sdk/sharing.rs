@@ -133,3 +133,17 @@ fn an_xrc_connection_does_not_reach_another_domain() {
     assert_eq!(cause, Cause::BadSharedQueue(queue.number()));
     assert!(far.completions.poll().is_none());
 }
+
+#[test]
+fn remote_keys_are_of_the_queue_pairs_domain_and_not_of_its_shared_queues() {
+    let rig = Rig::new("");
+    let [near, far] = rig.nodes();
+    let other = Node::new(far.context.clone());
+    let [sender, _receiver] =
+        connect_through(&near, &far, &other.domain.shared_receive_queue(8, 1).unwrap());
+    let (own, foreign) = (far.region(4), other.region(4));
+    let _ = sender.run(Request::write(near.filled(b"mine"), own.remote()));
+    assert_eq!(own.area().to_vec(), b"mine");
+    sender.fails(Request::write(near.filled(b"mine"), foreign.remote()), Status::RemoteAccess);
+    assert_eq!(foreign.area().to_vec(), [0; 4]);
+}

@@ -170,6 +170,12 @@ impl<'a> Mover<'a> {
         self.bytes
     }
 
+    /// Whether the planned copies are those of reads.
+    #[inline]
+    pub fn fetches(&self) -> bool {
+        self.ends.is_some() && self.fetches
+    }
+
     /// Forgets the planned copies and the kept bytes.
     #[inline]
     pub fn rewind(&mut self) {
@@ -177,9 +183,8 @@ impl<'a> Mover<'a> {
         self.kept = 0;
     }
 
-    /// Forgets the planned copies.
     #[inline]
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         self.buffers.copies.clear();
         (self.ends, self.bytes) = (None, 0);
     }

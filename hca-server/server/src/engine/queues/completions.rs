@@ -18,6 +18,9 @@ use crate::state::{CompletionProgress, CompletionQueue};
 /// How long to wait, in nanoseconds, before trying a channel again that was full.
 const FULL_CHANNEL_DELAY: u64 = 10_000_000;
 
+/// Each crash can cost one token, of an event that has not been taken since.
+const MOST_REPEATED_TOKENS: u32 = 16;
+
 pub struct Completions {
     pub key: Key<CompletionQueue>,
     pub row: CompletionQueue,
@@ -110,9 +113,8 @@ impl Completions {
         let mut writer = lock(&self.writing);
         let progress = world.state.completion_progress.get(self.key.index());
         self.ring.publish_tail(progress.tail);
-        let delay = self.announce(world, &progress, false);
-        writer.is_moderating = delay.is_some();
-        delay.map(|delay| clock::now() + delay)
+        writer.is_moderating = false;
+        self.announce(world, &progress, false).map(|delay| clock::now() + delay)
     }
 
     /// After a crash: writes a token for each event not yet taken, in case its own never went out.
@@ -120,8 +122,7 @@ impl Completions {
         let waiting = Announced::load(&self.ring)
             .events_raised
             .wrapping_sub(self.ring.control().events_taken.load(Relaxed));
-        // Only the last event can lack its token.
-        if waiting != 0 {
+        for _ in 0..waiting.min(MOST_REPEATED_TOKENS) {
             self.write_token(world);
         }
     }

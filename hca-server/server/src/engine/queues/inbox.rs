@@ -4,6 +4,7 @@ use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+use softib_hca_protocol::QueuePairKind;
 use softib_hca_protocol::queues::{ReceiveHeader, Ring};
 use softib_ipc::store::{Key, Step};
 use zerocopy::IntoBytes;
@@ -79,6 +80,17 @@ impl<'a> Inbox<'a> {
         self.shared_queue().map_or((self.pair.row.context, self.pair.row.domain), |queue| {
             (queue.row.context, queue.row.domain)
         })
+    }
+
+    /// The same for the memory that remote keys name. An XRC queue pair has no domain of its own.
+    #[inline]
+    pub fn remote_owner(&self) -> (Key<Context>, u64) {
+        let row = &self.pair.row;
+        if row.kind() == QueuePairKind::XrcReceive {
+            self.owner()
+        } else {
+            (row.context, row.domain)
+        }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::sync::MutexGuard;
 
 use softib_hca_protocol::queues::{ATOMIC_BYTES, Access, Cause, SendOpcode, Side};
 use softib_ipc::store::Step;
-use softib_transport::{Burst, Rejection};
+use softib_transport::{Burst, Rejection, Replays};
 use softib_wire::Psn;
 
 use super::Arrival;
@@ -30,7 +30,15 @@ pub struct PlannedAtomic<'a> {
 
 impl PlannedAtomic<'_> {
     pub fn save(&self, world: &World, step: &Step<'_>) {
-        world.state.replays.update(step, self.slot, |replays| replays.record(self.psn, self.old));
+        let is_first = world.state.receivers.update(step, self.slot, |receiver| {
+            std::mem::replace(&mut receiver.has_replays, 1) == 0
+        });
+        world.state.replays.update(step, self.slot, |replays| {
+            if is_first {
+                *replays = Replays::default();
+            }
+            replays.record(self.psn, self.old);
+        });
         if self.pending.value != self.old {
             world.state.pending_atomic.set(step, &self.pending);
         }
@@ -97,7 +105,7 @@ impl<'a> Batch<'a> {
         self.return_result(arrival, old)?;
         let inbox = self.inbox()?;
         let pending = PendingAtomic {
-            domain: inbox.owner().1,
+            domain: inbox.remote_owner().1,
             queue_pair: inbox.pair.key,
             target: burst.target,
             value,
@@ -113,6 +121,7 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// One that is too old to be remembered is a stray copy, for which nobody waits.
     pub(super) fn repeat_atomic(
         &mut self,
         link: &Pair,
@@ -120,11 +129,10 @@ impl<'a> Batch<'a> {
         burst: &Burst,
     ) -> Result<(), Trouble> {
         self.alone()?;
-        let old = self.world.state.replays.get(link.key.index()).find(burst.psn);
-        self.return_result(
-            arrival,
-            old.ok_or(Trouble::Refused(Rejection::InvalidRequest, Cause::BrokenMessage))?,
-        )
+        let (state, slot) = (&self.world.state, link.key.index());
+        let old = (state.receivers.get(slot).has_replays != 0)
+            .then(|| state.replays.get(slot).find(burst.psn));
+        self.return_result(arrival, old.flatten().ok_or(Trouble::Gone)?)
     }
 
     fn return_result(&mut self, arrival: &Arrival<'_, '_>, old: u64) -> Result<(), Trouble> {

@@ -132,12 +132,7 @@ impl<'a> Batch<'a> {
         } else {
             self.deliver(&arrival, &burst)?
         };
-        let is_executed = matches!(reply, Reply::Answer(Answer::Acknowledge(_)))
-            && self.inbox.as_ref().is_some_and(|inbox| {
-                inbox.receiver.responder.expected() == run.psn.plus(run.packets)
-            });
-        self.plan.leads_convoy = is_executed
-            && request.opcode == SendOpcode::Write
+        self.plan.leads_convoy &= matches!(reply, Reply::Answer(Answer::Acknowledge(_)))
             && link.state() == QueuePairState::ReadyToSend
             && link.kind() != QueuePairKind::XrcSend;
         let answer = match reply {

@@ -68,7 +68,7 @@ impl<'a> Batch<'a> {
         });
         let mut far = Opening::new(Purpose {
             side: Side::Remote,
-            domain: inbox.owner().1,
+            domain: inbox.remote_owner().1,
             queue_pair: inbox.pair.key,
             needed: Access::REMOTE_WRITE,
         });

@@ -169,7 +169,8 @@ impl<'a> Batch<'a> {
     fn send_burst(&mut self, arrival: &Arrival<'a, '_>) -> Planning<Option<u64>> {
         let (world, way, number) =
             (self.world, arrival.way, Qpn(arrival.request.header.destination.0 & Qpn::MULTICAST.0));
-        if self.plan.sender.last_member == 0 {
+        let first = std::mem::take(&mut self.plan.sender.last_member);
+        if first == 0 {
             self.plan.outward.add(way, 1, arrival.request.length);
         }
         let found = way.arrive(arrival.request.length).and_then(|end| {
@@ -180,7 +181,7 @@ impl<'a> Batch<'a> {
                     end,
                     number,
                     arrival.sender,
-                    self.plan.sender.last_member,
+                    first,
                 )));
             }
             let pair = addressee(

@@ -83,10 +83,10 @@ impl<'a> Batch<'a> {
             self.tail.wrapping_sub(requester.oldest()),
             requester.current().wrapping_sub(requester.oldest()),
         );
-        if posted == 0 {
+        if posted == 0 && requester.is_idle() {
             return Ok(false);
         }
-        if posted > ring.geometry().depth || begun > posted {
+        if posted > ring.geometry().depth || begun > posted || posted == 0 {
             self.break_pair(self.pair, Some(EventKind::QueuePairFatal))?;
             explain::garbage(self.world, self.pair, "send");
             return Ok(false);

@@ -133,7 +133,12 @@ impl<'a> Batch<'a> {
     fn carry(&self, purpose: &Purpose, piece: Piece, offset: u32, length: u32) -> Option<Carried> {
         let grant =
             purpose.check(self.world, piece.key, piece.address, piece.length.into()).ok()?;
-        if offset + length > piece.length || !grant.is_plain() || grant.backing().starts_mapped() {
+        // It is read at once, so it must not pass a read whose copy is only planned.
+        if self.mover.fetches()
+            || offset + length > piece.length
+            || !grant.is_plain()
+            || grant.backing().starts_mapped()
+        {
             return None;
         }
         let mut bytes = [0; CARRIED_BYTES];

@@ -74,8 +74,11 @@ impl<'a> Batch<'a> {
                 (self.pair.key, 0, context.key);
         }
         mem::swap(&mut self.plan.sender, &mut other);
-        (self.link, self.tail) = (context, position.wrapping_add(1));
+        self.link = context;
+        let tail = mem::replace(&mut self.tail, position.wrapping_add(1));
         let advanced = self.advance_connected(ring);
+        self.tail = tail;
+        let advanced = advanced?;
         self.arm_timer();
         mem::swap(&mut self.plan.sender, &mut other);
         self.plan.wake_at = other.requester.deadline();
@@ -87,7 +90,7 @@ impl<'a> Batch<'a> {
             }
         }
         senders.set(self.step, context.key.index(), &other);
-        advanced
+        Ok(advanced)
     }
 
     pub(super) fn respond_to_reliable_datagram(

@@ -157,6 +157,7 @@ impl<'a> Batch<'a> {
                 if completes {
                     self.take_receive(link.row.kind() != QueuePairKind::UnreliableConnected)?;
                 }
+                self.plan.leads_convoy = opcode == SendOpcode::Write && self.arrivals.is_none();
                 self.access(
                     Heading::Outward,
                     arrival,
@@ -230,7 +231,7 @@ impl<'a> Batch<'a> {
     ) -> Result<(&'a Process, Order), Trouble> {
         let world = self.world;
         let inbox = self.inbox()?;
-        let (pair, (owner, domain)) = (inbox.pair, inbox.owner());
+        let (pair, (owner, domain)) = (inbox.pair, inbox.remote_owner());
         if !pair.row.access.contains(needed) {
             return Err(Trouble::Refused(
                 Rejection::InvalidRequest,
@@ -269,7 +270,7 @@ impl<'a> Batch<'a> {
         let mut completion = Completion { opcode: opcode as u8, length, ..Completion::default() };
         if arrival.request.opcode == SendOpcode::SendWithInvalidate {
             let (key, inbox) = (arrival.request.header.immediate, self.inbox()?);
-            let (queue_pair, domain) = (inbox.pair.key, inbox.owner().1);
+            let (queue_pair, domain) = (inbox.pair.key, inbox.remote_owner().1);
             let refuse = |problem| {
                 Trouble::BadReceive(
                     Status::LocalAccess,
