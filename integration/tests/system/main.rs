@@ -1,6 +1,7 @@
 //! Tests of the whole system, by area.
 
 mod adapters;
+mod cm;
 mod dat;
 mod faults;
 mod mad;

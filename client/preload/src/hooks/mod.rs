@@ -59,6 +59,7 @@ macro_rules! intercept {
 }
 
 mod address_space;
+mod datagram;
 mod descriptor;
 mod interface;
 mod listing;

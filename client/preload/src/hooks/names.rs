@@ -50,6 +50,11 @@ wrap! {
         |next| {
             let mut wanted = hints.as_ref().copied().unwrap_or(std::mem::zeroed());
             match named(name, AF_INET).filter(|_| wanted.ai_flags & libc::AI_NUMERICHOST == 0) {
+                // `rdma_cm` has IPv6, even where the machine has not.
+                None if c_string(name).is_some_and(|name| name.contains(&b':')) => {
+                    wanted.ai_flags &= !libc::AI_ADDRCONFIG;
+                    next(name, service, &wanted, found)
+                }
                 None => next(name, service, hints, found),
                 Some(host) => {
                     // The resolver does not count a loopback address as a configured one.

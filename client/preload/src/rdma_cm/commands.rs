@@ -97,7 +97,10 @@ impl<'a> Invocation<'a> {
             Command::Connect => self.connect(&self.read()?),
             Command::Accept => self.accept(&self.read()?),
             Command::Reject => self.reject(&self.read()?),
-            Command::Disconnect => self.call(cm::Disconnect { id: self.id(self.read()?)? }),
+            Command::Disconnect => {
+                let id = self.changing(self.read()?)?;
+                self.call(cm::Disconnect { id })
+            }
             Command::InitQueuePairAttributes => self.plan_transition(self.read()?),
             Command::Notify => self.notify(self.read()?),
             Command::SetOption => self.set_option(self.read()?),
@@ -138,12 +141,22 @@ impl<'a> Invocation<'a> {
 
     fn learn(&mut self, id: IdHandle, call: impl Call<Output = Details>) -> Result<()> {
         let details = self.call(call)?;
-        self.known.set_details(id, details);
+        self.known.set_details(id, details, Vec::new());
         Ok(())
     }
 
     fn id(&self, number: u32) -> Result<IdHandle> {
         self.id_on(self.channel, number)
+    }
+
+    /// For a command that changes the identifier: what was known of it is forgotten.
+    fn changing(&mut self, number: u32) -> Result<IdHandle> {
+        let handle = self.id(number)?;
+        self.known
+            .ids
+            .entry(number)
+            .and_modify(|id| (id.details, id.transitions) = (None, Vec::new()));
+        Ok(handle)
     }
 
     fn id_on(&self, channel: &Channel, number: u32) -> Result<IdHandle> {
@@ -198,8 +211,9 @@ impl<'a> Invocation<'a> {
         if event.kind == EventKind::CONNECT_REQUEST {
             self.known.add_id(event.id, self.channel.events.handle());
         }
-        self.known.set_details(event.id, event.details);
-        response.write(&responses::event(&event))
+        let written = response.write(&responses::event(&event));
+        self.known.set_details(event.id, event.details, event.transitions);
+        written
     }
 
     fn bind(&mut self, id: u32, address: Address) -> Result<()> {
@@ -231,14 +245,15 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    fn connect(&self, command: &abi::Connect) -> Result<()> {
+    fn connect(&mut self, command: &abi::Connect) -> Result<()> {
         let (parameters, private_data) = parameters(&command.parameters)
             .ok_or_else(|| Failure::invalid("Connect has no parameters".into()))?;
-        self.call(cm::Connect { id: self.id(command.id)?, parameters, private_data })
+        let id = self.changing(command.id)?;
+        self.call(cm::Connect { id, parameters, private_data })
     }
 
-    fn accept(&self, &abi::Accept { user_data, ref connect }: &abi::Accept) -> Result<()> {
-        let id = self.id(connect.id)?;
+    fn accept(&mut self, &abi::Accept { user_data, ref connect }: &abi::Accept) -> Result<()> {
+        let id = self.changing(connect.id)?;
         match parameters(&connect.parameters) {
             Some((parameters, private_data)) => {
                 self.call(cm::Accept { id, user_data, parameters, private_data })
@@ -247,13 +262,14 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    fn reject(&self, command: &abi::Reject) -> Result<()> {
+    fn reject(&mut self, command: &abi::Reject) -> Result<()> {
         let reason = match command.reason {
             0 => RejectReason::CONSUMER,
             reason => RejectReason(reason.into()),
         };
         let private_data = command.private_data[..command.length.into()].to_vec();
-        self.call(cm::Reject { id: self.id(command.id)?, reason, private_data })
+        let id = self.changing(command.id)?;
+        self.call(cm::Reject { id, reason, private_data })
     }
 
     fn plan_transition(&self, Question { response, id, argument }: Question) -> Result<()> {
@@ -261,7 +277,11 @@ impl<'a> Invocation<'a> {
         let state = u8::try_from(argument).ok().and_then(|it| QueuePairState::try_from(it).ok());
         let state =
             state.ok_or_else(|| Failure::invalid(format!("there is no state {argument}")))?;
-        let transition = self.call(cm::PlanTransition { id: self.id(id)?, state })?;
+        let handle = self.id(id)?;
+        let mut known = self.known.ids.get(&id).into_iter().flat_map(|id| &id.transitions);
+        let known = known.find(|transition| transition.attributes.state == state).copied();
+        let transition =
+            known.map_or_else(|| self.call(cm::PlanTransition { id: handle, state }), Ok)?;
         response.write(&responses::transition(&transition))
     }
 
@@ -271,10 +291,11 @@ impl<'a> Invocation<'a> {
             Ok(Ok(AdapterEvent::PathMigrated)) => Notice::PathMigrated,
             _ => return Err(Failure::invalid(format!("event {argument} concerns no connection"))),
         };
-        self.call(cm::Notify { id: self.id(id)?, notice })
+        let id = self.changing(id)?;
+        self.call(cm::Notify { id, notice })
     }
 
-    fn set_option(&self, command: abi::SetOption) -> Result<()> {
+    fn set_option(&mut self, command: abi::SetOption) -> Result<()> {
         let option = match (command.level, command.name) {
             abi::TYPE_OF_SERVICE => IdOption::TypeOfService(value(&command)?),
             abi::REUSE_ADDRESS => IdOption::ReuseAddress(value::<i32>(&command)? != 0),
@@ -286,7 +307,8 @@ impl<'a> Invocation<'a> {
                 return Err(Failure::Malformed(Errno::NOSYS, text));
             }
         };
-        self.call(cm::SetOption { id: self.id(command.id)?, option })
+        let id = self.changing(command.id)?;
+        self.call(cm::SetOption { id, option })
     }
 
     fn join(

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rustc_hash::FxHashMap;
-use softib_cm_protocol::{ChannelHandle, Details, IdHandle, MembershipHandle};
+use softib_cm_protocol::{ChannelHandle, Details, IdHandle, MembershipHandle, Transition};
 use softib_sdk::cm::raw::Client;
 
 use crate::fabric::{self, OrErrno};
@@ -30,6 +30,8 @@ pub struct KnownId {
     /// From the last reply or event. The library follows each of those with up to three queries,
     /// which this answers without a call.
     pub details: Option<Details>,
+    /// From the last event, until a command changes the identifier.
+    pub transitions: Vec<Transition>,
 }
 
 impl Session {
@@ -58,12 +60,20 @@ impl Session {
 
 impl Known {
     pub fn add_id(&mut self, handle: IdHandle, channel: ChannelHandle) {
-        self.ids.insert(handle.0 as u32, KnownId { handle, channel, details: None });
+        self.ids.insert(
+            handle.0 as u32,
+            KnownId { handle, channel, details: None, transitions: Vec::new() },
+        );
     }
 
-    pub fn set_details(&mut self, handle: IdHandle, details: Details) {
+    pub fn set_details(
+        &mut self,
+        handle: IdHandle,
+        details: Details,
+        transitions: Vec<Transition>,
+    ) {
         if let Some(id) = self.ids.get_mut(&(handle.0 as u32)) {
-            id.details = Some(details);
+            (id.details, id.transitions) = (Some(details), transitions);
         }
     }
 

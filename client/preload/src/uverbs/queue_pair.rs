@@ -109,7 +109,12 @@ impl Verbs {
             sends: sends.as_ref(),
             receives,
             datagram_domain: None,
-            capacity: capacity(request, has_sends, matches!(receives, Receives::Own(_))),
+            capacity: capacity(
+                request,
+                self.context.attributes().limits.inline_bytes,
+                has_sends,
+                matches!(receives, Receives::Own(_)),
+            ),
             flags,
             user_data,
         };
@@ -158,12 +163,20 @@ impl Verbs {
     }
 }
 
+/// Real adapters grant the room of at least one gather entry, and `rdma_xclient` counts on that.
+const LEAST_INLINE: u32 = 16;
+
 /// What is asked for a queue that the queue pair does not have is ignored.
-fn capacity(request: &CreateQueuePair, has_sends: bool, has_receives: bool) -> Capacity {
+fn capacity(
+    request: &CreateQueuePair,
+    most_inline: u32,
+    has_sends: bool,
+    has_receives: bool,
+) -> Capacity {
     let mut capacity = Capacity::default();
     if has_sends {
         (capacity.sends, capacity.send_pieces) = (request.max_send_wr, request.max_send_sge);
-        capacity.inline_bytes = request.max_inline_data;
+        capacity.inline_bytes = request.max_inline_data.max(LEAST_INLINE.min(most_inline));
     }
     if has_receives {
         (capacity.receives, capacity.receive_pieces) = (request.max_recv_wr, request.max_recv_sge);

@@ -63,7 +63,7 @@ unsafe fn given(options: *const QueuePairOptions) -> Result<QueuePairOptions> {
         given.create_flags = if has(HAS_FLAGS) { (*options).create_flags } else { 0 };
         given.send_ops_flags = if has(HAS_OPERATIONS) { (*options).send_ops_flags } else { 0 };
         if given.qp_type == XRC_RECEIVE {
-            (given.send_cq, given.pd) = (null_mut(), null_mut());
+            given.send_cq = null_mut();
         }
         if given.qp_type == XRC_RECEIVE || given.qp_type == QueuePairKind::XrcSend as u32 {
             (given.recv_cq, given.srq) = (null_mut(), null_mut());

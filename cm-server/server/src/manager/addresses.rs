@@ -15,6 +15,9 @@ use crate::tables::{Flags, Id, IdKey, Phase, WaitingEvent};
 /// The longest backlog, and that of a listener that states none.
 const MOST_BACKLOG: u32 = 4096;
 
+/// Where a RoCE port has the GID of its host's address.
+const ADDRESS_GID_INDEX: usize = 1;
+
 /// A port, and the GID by which it is meant.
 type Place<'a> = (Port<'a>, Gid);
 
@@ -123,16 +126,27 @@ impl<'a> Manager<'a> {
 
     /// Where `address` lies on `host`. The host's own address is on its first active port.
     fn place_on(&self, host: Host<'a>, address: &Address) -> Option<Place<'a>> {
-        let own = Gid::from(std::net::IpAddr::from(host.address()));
         let is_ip = address.family != Family::INFINIBAND;
-        if !(address.is_wildcard() || address.is_localhost() || is_ip && address.gid == own) {
+        let owner = self.subnet.host_at(address.gid.address()).filter(|_| is_ip);
+        let is_own = owner.is_some_and(|owner| owner.index() == host.index());
+        if !(address.is_wildcard() || address.is_localhost() || is_own) {
             let port = host.ports().find(|port| port.gid_index(address.gid).is_some())?;
             return Some((port, address.gid));
         }
         let active = host.ports().find(|port| port.state() == PortState::Active);
         let port = active.or_else(|| host.ports().next())?;
         let is_routed = is_ip && self.subnet.link_layer() != LinkLayer::InfiniBand;
-        Some((port, if is_routed { own } else { port.gid(0)? }))
+        Some((port, port.gid(if is_routed { ADDRESS_GID_INDEX } else { 0 })?))
+    }
+
+    /// Whether `gid` is that of another machine, which `host` reaches through its real address.
+    pub(super) fn is_outside(&self, host: u32, gid: Gid) -> bool {
+        let address = gid.address();
+        let own = self.subnet.bound_address().filter(|_| host == 0);
+        own.is_some_and(|own| own.is_ipv4() == address.is_ipv4())
+            && !gid.is_multicast()
+            && self.subnet.host_at(address).is_none()
+            && self.subnet.port_with_gid(gid).is_none()
     }
 
     /// The local port and the remote GID, unless nobody has `destination`.
@@ -146,7 +160,9 @@ impl<'a> Manager<'a> {
             return Ok(Some((local, if means_host { local.1 } else { here.1 })));
         }
 
+        let is_outside = self.is_outside(host.index(), destination.gid);
         let remote = match destination.family {
+            _ if is_outside => Some(destination.gid),
             // Whether anybody has this GID is for the subnet administrator to say.
             Family::INFINIBAND => Some(destination.gid),
             // A program that is about to join a group only wants its own port chosen.
@@ -155,7 +171,8 @@ impl<'a> Manager<'a> {
                 .or_else(|| subnet.port_with_gid(destination.gid)?.node().host())
                 .and_then(|host| Some(self.place_on(host, destination)?.1)),
         };
-        let is_routed = destination.gid.address().is_ipv4();
+        let address = destination.gid.address();
+        let is_routed = is_outside || address.is_ipv4() || subnet.host_at(address).is_some();
         let family = if is_routed { destination.family } else { Family::INFINIBAND };
         Ok(bound.or_else(|| self.place_on(host, &Address::wildcard(family))).zip(remote))
     }
@@ -174,7 +191,8 @@ impl<'a> Manager<'a> {
             id.local.gid = id.remote.gid;
         } else if id.local.is_wildcard() || id.local.is_localhost() && !id.remote.is_localhost() {
             let own = softib_runtime::host_address(id.process.host);
-            let by_host = is_ip && destination.gid.address().is_ipv4();
+            let is_outside = self.is_outside(id.process.host, destination.gid);
+            let by_host = is_ip && destination.gid.address().is_ipv4() && !is_outside;
             id.local.gid = if by_host { std::net::IpAddr::from(own).into() } else { local.1 };
         }
     }

@@ -12,7 +12,7 @@ use softib_wire::{Guid, Layout, Mtu, PKey, Qpn};
 use zerocopy::FromZeros;
 
 use super::addresses::tie;
-use super::connections::Name;
+use super::connections::{Name, Peer};
 use super::{Manager, Way, now};
 use crate::tables::{ConnectionKey, ConnectionRow, Flags, Id, IdKey, Phase, WaitingEvent};
 
@@ -35,9 +35,13 @@ impl Arrival<'_> {
     }
 
     fn name(&self) -> Option<Name> {
-        let remote = |adapter, id| Some(Name::Remote(self.port.node().id(), adapter, id));
+        let node = self.port.node().id();
+        let remote =
+            |adapter, id| Some(Name::Remote(node, Peer::along(&self.way.path, adapter), id));
         match &self.packet.message {
-            Message::Request(request) => remote(request.local_adapter, request.local_id),
+            Message::Request(request) => {
+                Some(Name::Remote(node, sender_of(request), request.local_id))
+            }
             Message::LookupRequest(request) => remote(self.stand_in_adapter(), request.request_id),
             Message::Reject(reject) if reject.remote_id == 0 => {
                 remote(reject.adapter()?, reject.local_id)
@@ -45,6 +49,10 @@ impl Arrival<'_> {
             message => message.receiver_id().map(Name::Local),
         }
     }
+}
+
+fn sender_of(request: &Request) -> Peer {
+    Peer::along(&Path::from_peer(&request.primary, request.pkey, 0), request.local_adapter)
 }
 
 impl Manager<'_> {
@@ -101,8 +109,8 @@ impl Manager<'_> {
 
     /// If the sender's queue pair is connected already, its old connection is dead and this end
     /// did not know. Both connections end, so that a further attempt succeeds.
-    fn refuse_stale(&mut self, arrival: Arrival, adapter: Guid, number: Qpn) -> bool {
-        let name = Name::RemoteQueuePair(arrival.port.node().id(), adapter, number);
+    fn refuse_stale(&mut self, arrival: Arrival, peer: Peer, number: Qpn) -> bool {
+        let name = Name::RemoteQueuePair(arrival.port.node().id(), peer, number);
         let Some((key, old)) = self.find(name) else { return false };
         self.explain_stale(arrival, &old);
         self.transmit(arrival.way, refuse(arrival.packet, RejectReason::STALE_CONNECTION));
@@ -118,7 +126,11 @@ impl Manager<'_> {
         reply: &Reply,
     ) -> bool {
         let number = reply.queue_pair(row.connection.transport().is_extended());
-        let is_stale = self.refuse_stale(arrival, reply.local_adapter, number);
+        let is_stale = self.refuse_stale(
+            arrival,
+            Peer::along(&row.connection.path, reply.local_adapter),
+            number,
+        );
         if is_stale {
             let reason = RejectReason::STALE_CONNECTION;
             let _sent_already = row.connection.reject(now(), reason, &[]);
@@ -131,7 +143,7 @@ impl Manager<'_> {
     }
 
     fn new_request(&mut self, arrival: Arrival, request: &Request) {
-        if self.refuse_stale(arrival, request.local_adapter, request.local_queue_pair) {
+        if self.refuse_stale(arrival, sender_of(request), request.local_queue_pair) {
             return;
         }
         let transport = match self.check_request(arrival, request) {
@@ -156,8 +168,21 @@ impl Manager<'_> {
         {
             return Err((RejectReason::INVALID_ALTERNATE_GID, refusal.to_string()));
         }
-        if Mtu::try_from(request.mtu).is_err() {
-            return Err((RejectReason::INVALID_MTU, format!("there is no MTU {}", request.mtu)));
+        let most = arrival.port.mtu();
+        match Mtu::try_from(request.mtu) {
+            Ok(mtu) if mtu <= most => {}
+            Ok(mtu) => {
+                return Err((
+                    RejectReason::INVALID_MTU,
+                    format!("its MTU is {mtu}; the port's is {most}"),
+                ));
+            }
+            Err(_) => {
+                return Err((
+                    RejectReason::INVALID_MTU,
+                    format!("there is no MTU {}", request.mtu),
+                ));
+            }
         }
         let codes = (request.transport_type, request.extended_transport_type);
         let unknown =

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use softib_cm_protocol::{EventKind, LookupStatus, Refusal};
+use softib_cm_protocol::{EventKind, LookupStatus, Path, Refusal};
 use softib_connection::{Connection, Event, Identity, Instant, Outcome, State};
 use softib_subnet::NodeId;
 use softib_wire::cm::{Message, Packet};
-use softib_wire::{Guid, Psn, Qpn};
+use softib_wire::{Gid, Guid, Psn, Qpn};
 
 use super::{Manager, Outgoing, Result, Way, now};
 use crate::tables::{ConnectionKey, ConnectionRow, Flags, Id, IdKey, WaitingEvent};
@@ -20,18 +20,30 @@ const TIMEOUTS_PER_TURN: usize = 32;
 pub enum Name {
     Local(u32),
     /// At a node: the peer's adapter, and its communication ID.
-    Remote(NodeId, Guid, u32),
+    Remote(NodeId, Peer, u32),
     /// At a node: the peer's adapter, and the queue pair that it has connected.
-    RemoteQueuePair(NodeId, Guid, Qpn),
+    RemoteQueuePair(NodeId, Peer, Qpn),
+}
+
+/// A remote adapter. Those of different fabrics have the same GUIDs, so beyond a router the GID
+/// counts too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Peer(Guid, Option<Gid>);
+
+impl Peer {
+    pub fn along(path: &Path, adapter: Guid) -> Self {
+        Self(adapter, path.is_global().then_some(path.remote_gid))
+    }
 }
 
 impl ConnectionRow {
     fn names(&self) -> [Option<Name>; 3] {
         let Connection { local_id, remote_id, remote_adapter, terms, .. } = self.connection;
-        let queue_pair = Name::RemoteQueuePair(self.node, remote_adapter, terms.remote_queue_pair);
+        let peer = Peer::along(&self.connection.path, remote_adapter);
+        let queue_pair = Name::RemoteQueuePair(self.node, peer, terms.remote_queue_pair);
         [
             Some(Name::Local(local_id)),
-            (remote_id != 0).then_some(Name::Remote(self.node, remote_adapter, remote_id)),
+            (remote_id != 0).then_some(Name::Remote(self.node, peer, remote_id)),
             self.connection.state().holds_queue_pairs().then_some(queue_pair),
         ]
     }

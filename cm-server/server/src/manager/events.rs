@@ -116,6 +116,7 @@ impl Manager<'_> {
             route: Default::default(),
             private_data: Vec::new(),
             details: self.details(&id),
+            transitions: self.plans_after(&id, waiting.kind),
         };
         if let Ok(Packet { message, .. }) = Packet::parse(&waiting.packet) {
             let has_header = key == waiting.request && id.local.family != Family::INFINIBAND;

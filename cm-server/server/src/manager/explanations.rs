@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use softib_cm_protocol::{Address, ListListeners, PortSpace, Process, RejectReason};
-use softib_connection::{Event, MAX_RETRIES};
+use softib_connection::{Event, MAX_RETRIES, State};
 use softib_runtime::{Explanation, Severity};
 use softib_subnet::{Flow, Port};
 
@@ -31,7 +31,8 @@ impl Manager<'_> {
     fn describe_peer(&self, communication_id: u32, way: Way) -> String {
         let is_sender = |row: &ConnectionRow| {
             let (theirs, ours) = (row.connection.path, way.path);
-            theirs.local_lid == ours.remote_lid && theirs.remote_lid == ours.local_lid
+            let gids_agree = !ours.is_global() || theirs.local_gid == ours.remote_gid;
+            gids_agree && theirs.local_lid == ours.remote_lid && theirs.remote_lid == ours.local_lid
         };
         match self.find(Name::Local(communication_id)).filter(|(_, row)| is_sender(row)) {
             Some((_, row)) => self.describe(row.process),
@@ -113,6 +114,23 @@ impl Manager<'_> {
         self.explain(id.process, Explanation::new("connection-rejected", text).fix(fix));
     }
 
+    /// Destroying an identifier rejects the request or the reply that it has not answered.
+    pub(super) fn explain_if_unanswered(&self, id: &Id) {
+        use State::*;
+        let Some(row) = self.tables.connections.get(id.connection) else { return };
+        if matches!(row.connection.state(), RequestReceived | LookupReceived | ReplyReceived) {
+            let text = format!(
+                "{}, at {}, has ended or destroyed its identifier without answering {}, who is \
+                 rejected with reason 28",
+                self.describe(id.process),
+                id.local,
+                self.describe_peer(row.connection.remote_id, row.way()),
+            );
+            let fix = "find out why that process did not accept";
+            self.explain(id.process, Explanation::new("connection-abandoned", text).fix(fix));
+        }
+    }
+
     pub(super) fn explain_backlog(&self, listener: &Id) {
         let text = format!(
             "a request to {} is dropped, and its sender will try again: the backlog of {} is full",
@@ -130,7 +148,8 @@ impl Manager<'_> {
 
     pub(super) fn explain_unknown_address(&self, id: &Id, destination: &Address) {
         let text = format!("no host of the fabric has an adapter at the address {destination}");
-        let fix = "use a name or an address that `softib hosts` lists";
+        let fix =
+            "use a name or an address that `softib hosts` lists; other machines need `--bind`";
         self.explain(id.process, Explanation::new("unknown-address", text).fix(fix));
     }
 
@@ -142,7 +161,11 @@ impl Manager<'_> {
             }
             _ => return,
         };
-        let cause = self.loss_along(row.way()).unwrap_or_else(|| otherwise.into());
+        let cause = if self.is_outside(row.process.host, row.connection.path.remote_gid) {
+            "it is outside this fabric, where it must take RoCEv2 at UDP port 4791".into()
+        } else {
+            self.loss_along(row.way()).unwrap_or_else(|| otherwise.into())
+        };
         let peer = self.describe_peer(row.connection.remote_id, row.way());
         let text = format!("{peer} has not answered after {MAX_RETRIES} retries: {cause}");
         let fix = "mend the path, or have the peer take its events and answer them";
@@ -159,7 +182,7 @@ impl Manager<'_> {
 
 fn describe_sender(way: Way) -> String {
     match way.path.remote_lid.0 {
-        0 => format!("GID {}", way.path.remote_gid),
+        0 => way.path.remote_gid.address().to_string(),
         lid => format!("LID {lid}"),
     }
 }

@@ -92,6 +92,7 @@ impl Manager<'_> {
         }
         self.discard_events(key, id.channel, |_| true);
         self.give_back(&mut id);
+        self.explain_if_unanswered(&id);
         self.abandon_connection(id.connection);
         self.release_port(key, &mut id);
         if !id.channel.is_none() {

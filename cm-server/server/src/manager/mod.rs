@@ -129,6 +129,11 @@ impl<'a> Manager<'a> {
 
     /// Takes up what a predecessor left under way, and what it may have missed.
     pub fn resume(&mut self) {
+        // Other machines may remember the IDs of an earlier fabric at this address.
+        let last_id = &self.tables.last_communication_id;
+        if last_id.get() == 0 && self.subnet.bound_address().is_some() {
+            last_id.set(self.step, &(clock::now() as u32));
+        }
         self.review_identifiers();
         self.ask_again_for_routes();
         self.rejoin_groups(None);

@@ -103,9 +103,8 @@ impl Manager<'_> {
             Request::Reject(request) => Reply::Reject(self.reject(key, id, &request)?),
             Request::Disconnect(_) => Reply::Disconnect(self.disconnect(key, id)?),
             Request::PlanTransition(request) => {
-                let row = self.tables.connections.get(id.connection);
-                let connection = row.as_ref().map(|row| &row.connection);
-                Reply::PlanTransition(self.plan(&id, connection, request.state)?)
+                let connection = self.connection(&id);
+                Reply::PlanTransition(self.plan(&id, connection.as_ref(), request.state)?)
             }
             Request::Notify(request) => Reply::Notify(self.notify(key, id, request.notice)?),
             Request::JoinMulticast(request) => {

@@ -1,16 +1,17 @@
 //! The attributes with which a queue pair follows its connection.
 
-use softib_cm_protocol::{Path, Refusal, Transition, Transport};
+use softib_cm_protocol::{EventKind, Path, Refusal, Transition, Transport};
 use softib_connection::{Connection, State};
 use softib_hca_protocol::queues::{Access, Route};
 use softib_hca_protocol::{
     AlternatePath, AttributeMask as Mask, MigrationState, QueuePairAttributes, QueuePairState,
 };
+use softib_ipc::field;
 use softib_subnet::{Port, PortId};
 use softib_wire::{Mtu, PKey};
 
 use super::{Manager, Result};
-use crate::tables::{Flags, Id};
+use crate::tables::{ConnectionRow, Flags, Id};
 
 impl<'a> Manager<'a> {
     /// The port that has the path's local GID: `usual`, or another of its adapter.
@@ -40,6 +41,24 @@ impl<'a> Manager<'a> {
             route.traffic_class = path.traffic_class;
         }
         Ok(route)
+    }
+
+    pub(super) fn connection(&self, id: &Id) -> Option<Connection> {
+        self.tables.connections.get_field(id.connection, field!(ConnectionRow, connection))
+    }
+
+    /// The transitions that a client is about to ask for.
+    pub(super) fn plans_after(&self, id: &Id, event: EventKind) -> Vec<Transition> {
+        use QueuePairState::{Init, ReadyToReceive, ReadyToSend};
+        let states: &[_] = match event {
+            EventKind::ADDRESS_RESOLVED | EventKind::ROUTE_RESOLVED => &[Init],
+            EventKind::CONNECT_REQUEST | EventKind::CONNECT_RESPONSE => {
+                &[Init, ReadyToReceive, ReadyToSend]
+            }
+            _ => return Vec::new(),
+        };
+        let connection = self.connection(id);
+        states.iter().filter_map(|&state| self.plan(id, connection.as_ref(), state).ok()).collect()
     }
 
     pub(super) fn plan(

@@ -1,6 +1,7 @@
 //! The rows, one topic a file. To add a topic, write its `rows` and list it in [`all`].
 
 mod bandwidth;
+mod connections;
 mod crowding;
 mod dat;
 pub mod footprint;
@@ -26,6 +27,7 @@ pub fn all() -> Vec<Row> {
         crowding::rows,
         dat::rows,
         scale::rows,
+        connections::rows,
         resilience::rows,
         footprint::rows,
         ipc::rows,

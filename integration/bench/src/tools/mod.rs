@@ -2,6 +2,7 @@
 //!
 //! The stock ones listen on every interface, so they run in a network namespace.
 
+pub mod connections;
 pub mod dapltest;
 pub mod perftest;
 pub mod qperf;

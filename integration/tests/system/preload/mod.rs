@@ -5,7 +5,7 @@ mod files;
 mod middleware;
 mod perftest;
 mod processes;
-mod pyverbs;
+pub mod pyverbs;
 mod utilities;
 
 use softib_integration::Sandbox;
