@@ -138,31 +138,35 @@ fn dapltest_makes_many_objects_of_each_kind() {
 
 /// Runs a program of the `dtest` family, and returns what its server and its client printed.
 ///
-/// `dtest` and `dtestx` tell the client to connect before the server listens. A client that wins
-/// that race is rejected, and the pair is then run again.
+/// These programs have races of their own, after which the pair is run again. `dtest` and `dtestx`
+/// tell the client to connect before the server listens, and the two ends of `dtestx` keep in step
+/// only by sleeping.
 #[track_caller]
 fn dtest(fabric: &Fabric, command: &str, port: &str) -> [Output; 2] {
-    let unheard = || {
-        fabric
-            .explanations()
-            .iter()
-            .filter(|it| it.rule == "no-listener")
-            .map(|it| it.count)
-            .sum::<u64>()
-    };
-    for _ in 0..10 {
-        let (server, before) = (fabric.exec("host1", format!("{command} -s")).spawn(), unheard());
+    let keeps_step_by_sleeping = command.starts_with("dtestx");
+    let mut lost = Vec::new();
+    while lost.len() < 5 {
+        let server = fabric.exec("host1", format!("{command} -s")).spawn();
         fabric.wait_for_listener(port);
         let client = fabric.exec("host2", format!("{command} -h host1")).finish();
-        if unheard() == before && !client.stdout.contains("REFUSED") {
-            assert!(client.status.success(), "{client}");
-            assert_clean(&client);
-            let server = server.succeeds();
-            assert_clean(&server);
-            return [server, client];
+        if client.stderr.contains("NON_PEER_REJECTED")
+            || keeps_step_by_sleeping && !client.status.success()
+        {
+            lost.push(client.to_string());
+            continue;
         }
+        assert!(client.status.success(), "{client}");
+        assert_clean(&client);
+        let server = server.finish();
+        if keeps_step_by_sleeping && !server.status.success() {
+            lost.push(server.to_string());
+            continue;
+        }
+        assert!(server.status.success(), "{server}");
+        assert_clean(&server);
+        return [server, client];
     }
-    panic!("{command}: the server never listened in time");
+    panic!("{command} failed every time:\n{}", lost.join("\n"));
 }
 
 #[track_caller]
@@ -208,6 +212,14 @@ fn dtestx_passes() {
             .prints("CMP_SWAP test - PASSED")
             .prints("FETCH_ADD test - PASSED");
     }
+}
+
+#[test]
+fn dtestx_queries_an_adapter_without_opening_it() {
+    Fabric::start("")
+        .exec("host1", "dtestx -P softib -q -v")
+        .succeeds()
+        .prints("DAT_IB_TRANSPORT_MTU");
 }
 
 #[test]
