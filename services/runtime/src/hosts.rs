@@ -1,7 +1,7 @@
 //! Hosts' names and addresses. A host is known by its index, in the topology's order.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use crate::{FabricError, environment};
 
@@ -23,11 +23,17 @@ pub fn host_at(address: Ipv4Addr) -> Option<u32> {
 pub struct Host {
     pub index: u32,
     pub name: String,
+    address: Ipv4Addr,
 }
 
 impl Host {
+    pub fn new(index: u32, name: impl Into<String>) -> Self {
+        Self { index, name: name.into(), address: host_address(index) }
+    }
+
+    /// Its loopback address, unless it is bound to a real IPv4 one.
     pub fn address(&self) -> Ipv4Addr {
-        host_address(self.index)
+        self.address
     }
 }
 
@@ -38,11 +44,21 @@ pub struct Hosts(Vec<Host>);
 impl Hosts {
     /// Names must hold no white space.
     pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self((0..).zip(names).map(|(index, name)| Host { index, name: name.into() }).collect())
+        Self((0..).zip(names).map(|(index, name)| Host::new(index, name)).collect())
+    }
+
+    /// Gives the first host its real address, if there is one and it is IPv4.
+    pub fn bound_to(mut self, address: Option<IpAddr>) -> Self {
+        if let (Some(first), Some(IpAddr::V4(address))) = (self.0.first_mut(), address) {
+            first.address = address;
+        }
+        self
     }
 
     pub(crate) fn parse(text: &str) -> Self {
+        let first_address = text.split_whitespace().nth(1).and_then(|address| address.parse().ok());
         Self::new(text.lines().filter_map(|line| line.split_whitespace().next()))
+            .bound_to(first_address)
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Host> {
@@ -55,7 +71,7 @@ impl Hosts {
 
     /// The host with this name, in any case, or with this address.
     pub fn find(&self, name: &str) -> Result<&Host, FabricError> {
-        let by_address = || self.get(host_at(name.parse().ok()?)?);
+        let by_address = || self.iter().find(|host| name.parse() == Ok(host.address));
         self.iter()
             .find(|host| host.name.eq_ignore_ascii_case(name))
             .or_else(by_address)

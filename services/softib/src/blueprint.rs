@@ -1,5 +1,6 @@
 //! What every fabric is made of.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use softib_subnet::{Description, Subnet};
 use softib_supervisor::{Blueprint, Reach, Service};
 use softib_topology::Topology;
 
-use crate::options::profile;
+use crate::options::{binding, profile};
 use crate::text::say;
 
 /// A service calls only those before it.
@@ -31,6 +32,7 @@ pub fn subnet(
     topology: Option<&str>,
     profile: &Profile,
     link: LinkLayer,
+    bind: Option<IpAddr>,
 ) -> Result<(OwnedFd, Hosts)> {
     let mut description = match topology {
         Some(source) => load_topology(source)?.description,
@@ -38,6 +40,7 @@ pub fn subnet(
     };
     profile::apply(profile, &mut description);
     let subnet = Subnet::build(&description, link)?;
+    bind.map_or(Ok(()), |address| binding::apply(&subnet, address))?;
     Ok((subnet.as_fd().try_clone_to_owned()?, hosts(&subnet)))
 }
 
@@ -53,5 +56,5 @@ pub fn open_subnet(file: BorrowedFd) -> Result<Subnet> {
 }
 
 fn hosts(subnet: &Subnet) -> Hosts {
-    Hosts::new(subnet.hosts().map(|host| host.name()))
+    Hosts::new(subnet.hosts().map(|host| host.name())).bound_to(subnet.bound_address())
 }

@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_listener_is_found_with_its_address_and_owner() {
-        let host = Host { index: 300, name: "any".into() };
+        let host = Host::new(300, "any");
         let socket = std::net::TcpListener::bind((host.address(), 0)).unwrap();
         let port = socket.local_addr().unwrap().port();
         let ours: HashSet<_> = socket_inodes(std::process::id()).collect();

@@ -20,6 +20,8 @@ pub enum Reach {
     Nothing,
     /// Landlock forbids this to every process that it confines, so such a server has only seccomp.
     ClientMemory,
+    /// What `ClientMemory` becomes in a fabric that is bound to a real address.
+    ClientMemoryAndUdp,
 }
 
 /// For the number of processors, and for a backtrace.
@@ -52,9 +54,12 @@ const CALLS_OF_EVERY_SERVER: &[c_long] = &[
 const CALLS_FOR_CLIENT_MEMORY: &[c_long] =
     &[SYS_process_vm_readv, SYS_process_vm_writev, SYS_sched_setaffinity, SYS_mincore];
 
+const CALLS_FOR_UDP: &[c_long] =
+    &[SYS_bind, SYS_getsockname, SYS_recvmmsg, SYS_sendmmsg, SYS_uname];
+
 /// Confines the calling thread and those that it will start. Returns what could not be applied.
 pub fn confine(reach: Reach) -> Vec<String> {
-    let landlock = if reach == Reach::ClientMemory { Ok(()) } else { restrict_files() };
+    let landlock = if reach == Reach::Nothing { restrict_files() } else { Ok(()) };
     let outcomes = [("Landlock", landlock), ("seccomp", restrict_calls(reach))];
     outcomes
         .into_iter()
@@ -79,7 +84,7 @@ fn restrict_files() -> Outcome {
 }
 
 fn restrict_calls(reach: Reach) -> Outcome {
-    let special = if reach == Reach::ClientMemory { CALLS_FOR_CLIENT_MEMORY } else { &[] };
+    let special = if reach == Reach::Nothing { &[] } else { CALLS_FOR_CLIENT_MEMORY };
     let mut rules: BTreeMap<_, _> =
         CALLS_OF_EVERY_SERVER.iter().chain(special).map(|&call| (call, vec![])).collect();
     let only_if = |argument, comparison, value| -> Result<_, seccompiler::BackendError> {
@@ -92,6 +97,19 @@ fn restrict_calls(reach: Reach) -> Outcome {
     rules.insert(SYS_openat, only_if(2, SeccompCmpOp::MaskedEq(writing), 0)?);
     rules.insert(SYS_tgkill, only_if(0, SeccompCmpOp::Eq, std::process::id().into())?);
     rules.insert(SYS_ioctl, only_if(1, SeccompCmpOp::Ne, TIOCSTI as _)?);
+    if reach == Reach::ClientMemoryAndUdp {
+        let udp = |family: c_int| {
+            let family =
+                SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, family as u64)?;
+            let kind = SeccompCmpOp::MaskedEq(!(SOCK_CLOEXEC | SOCK_NONBLOCK) as u32 as u64);
+            SeccompRule::new(vec![
+                family,
+                SeccompCondition::new(1, SeccompCmpArgLen::Dword, kind, SOCK_DGRAM as u64)?,
+            ])
+        };
+        rules.insert(SYS_socket, vec![udp(AF_INET)?, udp(AF_INET6)?]);
+        rules.extend(CALLS_FOR_UDP.iter().map(|&call| (call, vec![])));
+    }
     // Libraries fall back from a call that does not exist: glibc from `clone3` to `clone`, say.
     let refusal = SeccompAction::Errno(ENOSYS as u32);
     let filter = SeccompFilter::new(

@@ -27,7 +27,8 @@ impl Service {
         end_on_any_panic();
         logging::start()?;
         let startup = Startup::receive(socket)?;
-        for lacking in confine(self.reach) {
+        let is_bound = self.reach == Reach::ClientMemory && startup.settings.binding.is_some();
+        for lacking in confine(if is_bound { Reach::ClientMemoryAndUdp } else { self.reach }) {
             let text = format!("servers run without {lacking}");
             startup
                 .logbook

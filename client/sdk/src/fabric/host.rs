@@ -16,11 +16,17 @@ pub struct Host {
     fabric: Fabric,
     index: u32,
     name: Arc<str>,
+    address: Ipv4Addr,
 }
 
 impl Host {
     pub(super) fn new(fabric: &Fabric, host: &softib_runtime::Host) -> Self {
-        Self { fabric: fabric.clone(), index: host.index, name: host.name.as_str().into() }
+        Self {
+            fabric: fabric.clone(),
+            index: host.index,
+            name: host.name.as_str().into(),
+            address: host.address(),
+        }
     }
 
     /// The current host of the current fabric: where `softib run` or `softib exec` put the program.
@@ -42,7 +48,7 @@ impl Host {
     }
 
     pub fn address(&self) -> Ipv4Addr {
-        softib_runtime::host_address(self.index)
+        self.address
     }
 
     pub fn adapters(&self) -> Result<Vec<AdapterInfo>> {

@@ -1,6 +1,7 @@
 //! The supervisor and the command line.
 
 mod activity;
+mod binding;
 mod capture;
 mod commands;
 mod configuration;

@@ -1,20 +1,22 @@
 //! From the fabric options and the configuration file to a running fabric.
 
+pub mod binding;
 pub mod capture;
 mod config;
 pub mod faults;
 pub mod profile;
 mod source;
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
 use softib_runtime::capture::Filter;
 use softib_runtime::fault::Fault;
-use softib_runtime::{Hosts, LinkLayer, Location, Settings, SubnetManager};
+use softib_runtime::{Binding, Hosts, LinkLayer, Location, Settings, SubnetManager};
 use softib_supervisor::{Fabric, Lifetime, Plan};
 
 use self::config::Config;
@@ -29,6 +31,12 @@ pub struct FabricOptions {
     /// The link layer [default: ib]
     #[arg(long, ignore_case = true)]
     link: Option<Link>,
+    /// With --link roce: the first host speaks RoCEv2 at this address of the machine, on UDP 4791
+    #[arg(long, value_name = "ADDRESS")]
+    bind: Option<IpAddr>,
+    /// Take packets only from these networks [default: from anyone]
+    #[arg(long, value_name = "CIDR", requires = "bind", value_delimiter = ',', value_parser = binding::parse_network)]
+    allow: Vec<(IpAddr, u8)>,
     /// Who configures the subnet [default: builtin]
     #[arg(long, ignore_case = true)]
     sm: Option<Manager>,
@@ -96,10 +104,22 @@ impl FabricOptions {
             Some(Manager::None) => SubnetManager::None,
         };
         let (profile, limits) = profile::load(self.profile.or(config.profile()).as_deref())?;
-        let (subnet, hosts) =
-            blueprint::subnet(self.topology.or(config.topology()).as_deref(), &profile, link)?;
+        let bind = self.bind.map(|address| address.to_canonical());
+        if bind.is_some() {
+            ensure!(link == LinkLayer::Roce, "`--bind` needs `--link roce`");
+            ensure!(
+                !self.isolate && !config.isolate,
+                "`--bind` needs the machine's network, which `--isolate` hides"
+            );
+        }
+        let (subnet, hosts) = blueprint::subnet(
+            self.topology.or(config.topology()).as_deref(),
+            &profile,
+            link,
+            bind,
+        )?;
         let settings = Settings {
-            binding: None,
+            binding: bind.map(|address| Binding { address, allowed: self.allow }),
             link,
             subnet_manager,
             seed: self.seed.or(config.seed).map_or_else(new_seed, Ok)?,
