@@ -32,7 +32,9 @@ fn main() {
     let entries: Vec<_> = if env::var_os("CLIPPY_ARGS").is_some() {
         Vec::new()
     } else {
-        let directory = env::var_os(PREBUILT).map_or_else(|| build(&out), PathBuf::from);
+        let directory = env::var_os(PREBUILT)
+            .filter(|it| !it.is_empty())
+            .map_or_else(|| build(&out), PathBuf::from);
         let entry = |(_, file): &(_, &str)| {
             format!("({file:?}, include_bytes!({:?}))", directory.join(file))
         };

@@ -81,7 +81,7 @@ fn run(blueprint: &Blueprint, lifeline: &OwnedFd) -> Outcome {
     recorder.finish();
     let ending = ending?;
 
-    if lifetime == Lifetime::Private && matches!(ending, Ending::Abandoned) {
+    if lifetime == Lifetime::Lasting || matches!(ending, Ending::Abandoned) {
         kill_owned_processes(&location);
     }
     drop(directory);
@@ -183,7 +183,8 @@ async fn serve_owner(control: &Control, lifeline: &OwnedFd) -> Outcome {
     Ok(())
 }
 
-/// An owner that was killed has left its commands running. They may fork while we look.
+/// These are the commands of an owner that was killed, or a lasting fabric's web server. They may
+/// fork while we look.
 fn kill_owned_processes(location: &Location) {
     loop {
         let owned = processes::with_variable(OWNER_VARIABLE, location.directory().as_os_str());

@@ -84,7 +84,7 @@ fn when_run_is_killed() {
 }
 
 /// Ends a lasting fabric even if the test fails.
-struct Lasting(Sandbox);
+pub struct Lasting(pub Sandbox);
 
 impl Lasting {
     fn up(&self, options: &str) -> Vec<u32> {

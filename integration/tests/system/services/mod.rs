@@ -9,3 +9,4 @@ mod doctor;
 mod lifetime;
 mod readme;
 mod restart;
+mod web;

@@ -3,18 +3,36 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use clap::Args;
 use softib_runtime::{FabricError, Location};
 use softib_supervisor::{Fabric, Lifetime};
 
+use super::web;
 use crate::options::{FabricOptions, faults};
 use crate::text;
 
-pub fn up(options: FabricOptions) -> Result<()> {
-    let (design, location) = (options.design()?, Location::current());
-    let hosts = design.hosts.iter().len();
-    design.start(&location, Lifetime::Lasting)?;
-    text::say(format_args!("{hosts} hosts are up at {}", location.directory().display()));
-    Ok(())
+#[derive(Args)]
+pub struct Up {
+    /// Serve a live page on this port of 127.0.0.1, or on a free one, and print its address
+    #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "0")]
+    web: Option<u16>,
+    #[command(flatten)]
+    fabric: FabricOptions,
+}
+
+impl Up {
+    pub fn run(self) -> Result<()> {
+        let (design, location) = (self.fabric.design()?, Location::current());
+        let hosts = design.hosts.iter().len();
+        // Before isolation, so that a browser can reach it.
+        let listener = self.web.map(web::listen).transpose()?;
+        design.start(&location, Lifetime::Lasting)?;
+        text::say(format_args!("{hosts} hosts are up at {}", location.directory().display()));
+        if let Some(listener) = listener {
+            writeln!(io::stdout(), "{}", web::serve_in_background(&location, listener)?)?;
+        }
+        Ok(())
+    }
 }
 
 /// Succeeds also if there is no fabric, so that a script can always end with it.

@@ -13,6 +13,7 @@ mod pair;
 mod run;
 mod topology;
 mod wait;
+mod web;
 mod why;
 
 use std::process::ExitCode;
@@ -34,7 +35,7 @@ pub enum Command {
     /// Run a command on the first host and, once it listens, `COMMAND FIRST_HOST` on the second
     Pair(pair::Pair),
     /// Start a lasting fabric
-    Up(FabricOptions),
+    Up(lifecycle::Up),
     /// End the current fabric
     Down,
     /// Run a command on a host of the current fabric
@@ -55,6 +56,8 @@ pub enum Command {
     Top(activity::Top),
     /// Print the current fabric's metrics in Prometheus's format
     Metrics,
+    /// Serve a live page of the current fabric, and its metrics
+    Web(web::Web),
     /// Check a topology, and summarise or draw it
     Topology(topology::Topology),
     /// Break something in the current fabric; list or clear what is broken
@@ -90,7 +93,7 @@ impl Command {
             Self::Run(run) => return run.run(),
             Self::Pair(pair) => return pair.run(),
             Self::Doctor(doctor) => return doctor.run(),
-            Self::Up(options) => lifecycle::up(options)?,
+            Self::Up(up) => up.run()?,
             Self::Down => lifecycle::down()?,
             Self::Exec(exec) => exec.run()?,
             Self::Wait(wait) => wait.run()?,
@@ -105,6 +108,7 @@ impl Command {
             Self::Ls(format) => activity::list(format)?,
             Self::Top(top) => top.run()?,
             Self::Metrics => activity::metrics()?,
+            Self::Web(web) => web.run()?,
             Self::Completions { shell } => manual::completions(shell)?,
             Self::Demo => demo::run()?,
             Self::Manual => manual::page()?,
