@@ -156,7 +156,12 @@ impl<'a> Batch<'a> {
         self.bench.departures.truncate(laid_out);
         match reply {
             _ if frame.headers.opcode.transport == Transport::UnreliableConnection => Ok(()),
-            Reply::Answer(Answer::Acknowledge(_)) if !frame.headers.wants_acknowledgement => Ok(()),
+            // A duplicate is answered unasked, so that its sender learns how far it has come.
+            Reply::Answer(Answer::Acknowledge(psn))
+                if !frame.headers.wants_acknowledgement && psn == frame.headers.psn =>
+            {
+                Ok(())
+            }
             Reply::Answer(answer) => self.transmit_answer(
                 &way_back,
                 Headers { message_number, ..common },
@@ -192,8 +197,11 @@ impl<'a> Batch<'a> {
                 psn: run.psn.plus(packet),
                 ..common
             };
-            let label =
-                Label { index: frame.label.index.wrapping_add(answered + packet), ..frame.label };
+            let label = Label {
+                index: frame.label.index.wrapping_add(answered + packet),
+                attempt: frame.label.round,
+                ..frame.label
+            };
             let span = self.lay_out(
                 way,
                 headers,

@@ -95,7 +95,7 @@ impl<'a> Batch<'a> {
     ) -> Planning<Reply> {
         let (sender, fetches) = (&self.plan.sender, burst.operation.fetches());
         let (index, round) = (burst.psn.since(sender.first_psn), sender.requester.retries_used());
-        let attempt = if sender.requester.in_flight() == 0 { round } else { 0 };
+        let resumes = sender.requester.in_flight() == 0;
         let (count, mut left) = if fetches { (1, 0) } else { (burst.packets, burst.length) };
         let (is_reliable, laid_out) = (
             !matches!(
@@ -119,7 +119,8 @@ impl<'a> Batch<'a> {
                 burst.first && packet == 0,
                 burst.last && is_last,
             );
-            let attempt = if packet == 0 { attempt } else { 0 };
+            // Whether a later packet went out before the first retry is a matter of timing.
+            let attempt = if packet == 0 && resumes { round } else { round.saturating_sub(1) };
             let span = self.lay_out(
                 way,
                 headers,
