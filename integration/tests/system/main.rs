@@ -9,3 +9,4 @@ mod preload;
 mod sdk;
 mod services;
 mod subnet;
+mod stress;

@@ -83,6 +83,11 @@ impl Location {
         self.0.join("control")
     }
 
+    /// A number in this file makes the service's next process die at that crash point.
+    pub fn crash_point_file(&self, service: &str) -> PathBuf {
+        self.0.join(format!("crash-point-{service}"))
+    }
+
     pub fn hosts_file(&self) -> PathBuf {
         self.0.join("hosts")
     }

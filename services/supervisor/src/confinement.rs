@@ -95,7 +95,9 @@ fn restrict_calls(reach: Reach) -> Outcome {
     let (thread, writing) = (CLONE_THREAD as u64, (O_ACCMODE | O_CREAT | O_TRUNC) as u64);
     rules.insert(SYS_clone, only_if(0, SeccompCmpOp::MaskedEq(thread), thread)?);
     rules.insert(SYS_openat, only_if(2, SeccompCmpOp::MaskedEq(writing), 0)?);
-    rules.insert(SYS_tgkill, only_if(0, SeccompCmpOp::Eq, std::process::id().into())?);
+    for signalling in [SYS_kill, SYS_tgkill] {
+        rules.insert(signalling, only_if(0, SeccompCmpOp::Eq, std::process::id().into())?);
+    }
     rules.insert(SYS_ioctl, only_if(1, SeccompCmpOp::Ne, TIOCSTI as _)?);
     if reach == Reach::ClientMemoryAndUdp {
         let udp = |family: c_int| {

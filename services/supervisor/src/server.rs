@@ -27,6 +27,7 @@ impl Service {
         end_on_any_panic();
         logging::start()?;
         let startup = Startup::receive(socket)?;
+        arm_crash_point(&startup.location.crash_point_file(self.name));
         let is_bound = self.reach == Reach::ClientMemory && startup.settings.binding.is_some();
         for lacking in confine(if is_bound { Reach::ClientMemoryAndUdp } else { self.reach }) {
             let text = format!("servers run without {lacking}");
@@ -35,6 +36,15 @@ impl Service {
                 .record(Explanation::new("not-confined", text).severity(Severity::Warning));
         }
         (self.serve)(startup)
+    }
+}
+
+/// The file is used up, so that the process which replaces this one lives.
+fn arm_crash_point(file: &std::path::Path) {
+    if let Ok(point) = std::fs::read_to_string(file)
+        && std::fs::remove_file(file).is_ok()
+    {
+        softib_ipc::store::crash::arm(point.trim().parse().unwrap_or(0));
     }
 }
 

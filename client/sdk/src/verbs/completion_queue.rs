@@ -1,5 +1,7 @@
 //! Completion queues, and the groups that spread them over vectors.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -32,6 +34,7 @@ struct Shared {
     /// The ledgers of the work queues that complete here, each with the count of its users. It is
     /// locked throughout a poll, so that requests are settled in order.
     feeders: Mutex<FxHashMap<u32, (Arc<Ledger>, usize)>>,
+    strays: AtomicU64,
     channel: Option<CompletionChannel>,
     _group: Option<SchedulingGroup>,
     context: Context,
@@ -98,6 +101,7 @@ impl<'a> CompletionQueueBuilder<'a> {
         let shared = Arc::new(Shared {
             raw: self.context.raw().create_completion_queue(self.options)?,
             feeders: Mutex::default(),
+            strays: AtomicU64::new(0),
             channel: self.channel.cloned(),
             _group: self.group.cloned(),
             context: self.context.clone(),
@@ -170,6 +174,12 @@ impl CompletionQueue {
         &self.0.raw
     }
 
+    /// How many completions polling has passed over, because no request of this layer was
+    /// waiting for them.
+    pub fn strays(&self) -> u64 {
+        self.0.strays.load(Relaxed)
+    }
+
     fn modify(&self, moderation: Option<Moderation>, vector: Option<u32>) -> Result<()> {
         self.context().raw().call(ModifyCompletionQueue {
             queue: self.0.raw.handle(),
@@ -191,6 +201,7 @@ impl CompletionQueue {
             if let Some(entry) = ledger.and_then(|(ledger, _)| ledger.settle(raw.id, succeeded)) {
                 return Some(Completion::new(&raw, cause, entry));
             }
+            self.0.strays.fetch_add(1, Relaxed);
         }
     }
 
