@@ -80,7 +80,7 @@ impl Storm {
             .iter()
             .map(|(kind, rounds)| (kind.to_string(), rounds.load(Relaxed)))
             .collect();
-        tally.faults = weather.hits().into_iter().collect();
+        tally.faults = weather.hits()?;
         Ok(tally)
     }
 

@@ -1,44 +1,39 @@
 //! Random packet faults.
 
-use anyhow::{Result, ensure};
-use softib_sdk::Fabric;
-use softib_tap::{Effect, HostAim, Rule, Tap};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-const FIRST_ID: u32 = 1 << 30;
-const DELAY_NANOSECONDS: u64 = 200_000;
-const EFFECTS: [(Effect, f64); 5] = [
-    (Effect::Drop, 1.0),
-    (Effect::Corrupt, 0.2),
-    (Effect::Duplicate, 0.2),
-    (Effect::Reorder, 0.2),
-    (Effect::Delay, 0.2),
-];
+use anyhow::Result;
+use softib_sdk::{Fabric, Fault, Injected};
 
-/// Faults on every link, for as long as this lives.
-pub struct Weather(Tap);
+const DELAY: Duration = Duration::from_micros(200);
+/// How much rarer than loss each of the other faults is.
+const RARITY: f64 = 5.0;
+
+/// Faults on every link, by their kinds, for as long as this lives.
+pub struct Weather(Vec<(String, Injected)>);
 
 impl Weather {
     pub fn begin(fabric: &Fabric, loss: f64) -> Result<Self> {
-        let tap = fabric.location().tap()?;
-        for (id, (effect, share)) in (FIRST_ID..).zip(EFFECTS).filter(|_| loss > 0.0) {
-            let mut rule = Rule::new(effect, HostAim::Any);
-            (rule.chance, rule.amount) = ((loss * share * 2f64.powi(32)) as u64, DELAY_NANOSECONDS);
-            ensure!(tap.add(id, &rule, []), "there is no room for a fault");
-        }
-        Ok(Self(tap))
+        let others = [Fault::corrupt(), Fault::duplicate(), Fault::reorder(), Fault::delay(DELAY)];
+        let faults = others
+            .map(|fault| fault.chance(loss / RARITY))
+            .into_iter()
+            .chain([Fault::drop().chance(loss)]);
+        let inject = |fault: Fault| Ok((fault.kind.clone(), fabric.inject(fault)?));
+        Ok(Self(faults.filter(|_| loss > 0.0).map(inject).collect::<Result<_>>()?))
     }
 
     /// How many packets each kind of fault has met.
-    pub fn hits(&self) -> Vec<(String, u64)> {
-        let hits = |(id, (effect, _))| {
-            Some((format!("{effect:?}").to_lowercase(), self.0.tally(id)?.hits))
-        };
-        (FIRST_ID..).zip(EFFECTS).filter_map(hits).collect()
+    pub fn hits(&self) -> Result<BTreeMap<String, u64>> {
+        self.0.iter().map(|(kind, fault)| Ok((kind.clone(), fault.status()?.hits))).collect()
     }
 }
 
 impl Drop for Weather {
     fn drop(&mut self) {
-        (FIRST_ID..).zip(EFFECTS).for_each(|(id, _)| self.0.remove(id));
+        for (_, fault) in self.0.drain(..) {
+            let _ = fault.clear();
+        }
     }
 }

@@ -8,5 +8,5 @@ mod mad;
 mod preload;
 mod sdk;
 mod services;
-mod subnet;
 mod stress;
+mod subnet;
