@@ -5,6 +5,7 @@ mod cm;
 mod dat;
 mod faults;
 mod mad;
+mod network;
 mod preload;
 mod sdk;
 mod services;

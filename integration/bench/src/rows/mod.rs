@@ -8,6 +8,7 @@ pub mod footprint;
 mod ipc;
 mod latency;
 mod machine;
+mod network;
 mod resilience;
 mod scale;
 mod sdk;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Row> {
         dat::rows,
         scale::rows,
         connections::rows,
+        network::rows,
         resilience::rows,
         footprint::rows,
         ipc::rows,

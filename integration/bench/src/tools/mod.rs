@@ -4,6 +4,7 @@
 
 pub mod connections;
 pub mod dapltest;
+pub mod network;
 pub mod perftest;
 pub mod qperf;
 pub mod sdk;

@@ -17,9 +17,9 @@ const BULK_STREAM: &str = "
     sleep 1";
 
 // Columns of perftest's tables.
-const TYPICAL_MICROSECONDS: usize = 4;
+pub const TYPICAL_MICROSECONDS: usize = 4;
 const P99_MICROSECONDS: usize = 7;
-const AVERAGE_MEBIBYTES_PER_SECOND: usize = 3;
+pub const AVERAGE_MEBIBYTES_PER_SECOND: usize = 3;
 const MILLION_MESSAGES_PER_SECOND: usize = 4;
 
 /// One way to run one of perftest's programs, from `host2` to `host1`.

@@ -34,7 +34,11 @@ fn run(bench: &Bench, test: &str, size: usize, key: &str) -> Result<f64> {
          env -u LD_PRELOAD taskset -c {client_cpu} qperf --listen_port {PORT} 127.0.0.1 \
              --time 1 --unify_units --precision 6 --msg_size {size} {test} quit"
     );
-    let output = bench.run_script(&[], &script)?;
+    value(&bench.run_script(&[], &script)?, key)
+}
+
+/// The number that qperf printed under `key`.
+pub fn value(output: &str, key: &str) -> Result<f64> {
     let value = output.lines().find_map(|line| {
         let (name, value) = line.split_once('=')?;
         value.split_whitespace().next().filter(|_| name.trim() == key)?.parse().ok()

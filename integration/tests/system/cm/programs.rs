@@ -124,9 +124,13 @@ fn perftest_connects_through_rdma_cm() {
         ("ib", "ib_send_bw -c UD -s 1000"),
         ("roce", "ib_send_lat"),
     ] {
-        pair(format!("--link {link}"), format!("{test} -R -F -n 20"))
-            .succeeds()
-            .prints("#iterations");
+        // perftest's server listens a second time without waiting for that before its client
+        // connects, so on a busy machine the client can come too early.
+        let attempt = || pair(format!("--link {link}"), format!("{test} -R -F -n 20")).finish();
+        let came_too_early = |output: &Output| output.stderr.contains("REJECTED; error: 8");
+        let output = std::iter::repeat_with(attempt).take(10).find(|it| !came_too_early(it));
+        let output = output.expect("the server never listened in time");
+        assert!(output.prints("#iterations").status.success(), "{output}");
     }
 }
 
