@@ -35,7 +35,9 @@ rows! {
         pub notice_tail: u64,
         pub objects: ListHead,
         pub object_count: u32,
-        pub is_open: u32,
+        /// From its opening until the client leaves, so that a waiter sees no end of the queue.
+        pub has_notices: u16,
+        pub is_open: u16,
         pub process: Process,
         pub asynchronous: ObjectKey,
         pub limits: Limits,

@@ -26,7 +26,7 @@ impl Manager<'_> {
         Open { adapter }: Open,
         descriptors: &mut Vec<OwnedFd>,
     ) -> Result<ObjectId> {
-        if self.tables.adapter(client).is_open != 0 {
+        if self.tables.adapter(client).has_notices != 0 {
             return Err(Refusal::argument(1, "the connection has opened an adapter already"));
         }
         let found = self.neighbours.hca(QueryAdapter { adapter });
@@ -35,7 +35,7 @@ impl Manager<'_> {
             return Err(Refusal::argument(1, format!("adapter {adapter} is on another host")));
         }
         let (adapters, limits) = (&self.tables.adapters, (&found.limits).into());
-        let row = Adapter { is_open: 1, process, limits, ..Adapter::new_zeroed() };
+        let row = Adapter { has_notices: 1, is_open: 1, process, limits, ..Adapter::new_zeroed() };
         adapters.set(self.step, client.index(), &row);
         // The adapter is a user of this dispatcher, so that it cannot be freed.
         let dispatcher = Object {
@@ -68,13 +68,17 @@ impl Manager<'_> {
 
     /// Frees some of what a departed client held, and tells whether that was all.
     pub fn client_left(&mut self, client: ClientId) -> bool {
-        self.tables.adapter(client).is_open == 0 || self.release_some(client, Manner::Sudden)
+        if !self.release_some(client, Manner::Sudden) {
+            return false;
+        }
+        self.notices.remove(&client).inspect(|notices| notices.close(self.step));
+        self.tables.adapters.set_field(self.step, client.index(), field!(Adapter, has_notices), &0);
+        true
     }
 
     fn release_some(&mut self, client: ClientId, manner: Manner) -> bool {
         for _ in 0..BATCH {
             let Some(key) = self.tables.objects_of(client).last() else {
-                self.notices.remove(&client).inspect(|notices| notices.close(self.step));
                 self.tables.adapters.set_field(
                     self.step,
                     client.index(),

@@ -56,7 +56,7 @@ impl<'a> Manager<'a> {
 
     /// Rebuilds the caches from the tables. It changes nothing that is stored.
     pub fn recover(&mut self, clients: impl Iterator<Item = ClientId>) -> Result<(), EventError> {
-        for client in clients.filter(|&client| self.tables.adapter(client).is_open != 0) {
+        for client in clients.filter(|&client| self.tables.adapter(client).has_notices != 0) {
             let (key, tail) =
                 (Deposit::Notices.key(client.to_bits()), self.tables.notice_tail(client));
             self.notices.insert(client, EventSender::recover(self.vault, key, tail)?);
