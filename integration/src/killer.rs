@@ -39,13 +39,14 @@ impl Killer {
 
     /// How many processes have been killed and replaced so far.
     pub fn kills(&self) -> u32 {
+        let has_failed = self.thread.as_ref().is_some_and(JoinHandle::is_finished);
+        assert!(!has_failed, "a killed service did not come back");
         self.progress.kills.load(Relaxed)
     }
 
     #[track_caller]
     pub fn wait_for_kills(&self, kills: u32) {
-        let has_failed = || self.thread.as_ref().is_some_and(JoinHandle::is_finished);
-        wait_until("more kills", || self.kills() >= kills || has_failed());
+        wait_until("more kills", || self.kills() >= kills);
     }
 
     /// Returns the number of kills, with every service ready again.

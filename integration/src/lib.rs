@@ -76,6 +76,7 @@ pub fn signal(pid: u32, signal: Signal) -> bool {
 
 /// Whether the process exists and has not ended.
 pub fn is_alive(pid: u32) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"));
-    status.is_ok_and(|status| !status.contains("State:\tZ") && !status.contains("State:\tX"))
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut statuses = threads.filter_map(|it| std::fs::read_to_string(it.path().join("status")).ok());
+    statuses.any(|status| !status.contains("State:\tZ") && !status.contains("State:\tX"))
 }

@@ -15,6 +15,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{MemoryError, Shared};
 
+/// With these, a file that can be mapped now can be mapped in the same way after a restart.
+const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+
 /// Makes a memory file of `size` zero bytes that can neither shrink nor grow.
 pub fn create_file(name: &str, size: usize) -> Result<OwnedFd, MemoryError> {
     let file = create_empty_file(name)?;
@@ -28,12 +31,12 @@ pub(crate) fn create_empty_file(name: &str) -> Result<OwnedFd, MemoryError> {
 
 pub(crate) fn size_and_seal(file: BorrowedFd<'_>, size: usize) -> Result<(), MemoryError> {
     fs::ftruncate(file, size as u64)?;
-    Ok(fs::fcntl_add_seals(file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?)
+    Ok(fs::fcntl_add_seals(file, SEALS)?)
 }
 
 /// Whether touching a mapping of `file` can never raise `SIGBUS`. With huge pages it can.
 fn is_safe_to_map(file: BorrowedFd<'_>) -> bool {
-    fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
+    fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SEALS))
         && fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC as fs::FsWord)
 }
 

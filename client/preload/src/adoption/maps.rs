@@ -35,7 +35,7 @@ pub struct Maps(Vec<Mapping>);
 
 impl Maps {
     pub fn read() -> Option<Self> {
-        Some(Self::parse(&String::from_utf8_lossy(&std::fs::read("/proc/self/maps").ok()?)))
+        Some(Self::parse(&String::from_utf8_lossy(&std::fs::read("/proc/thread-self/maps").ok()?)))
     }
 
     fn parse(text: &str) -> Self {
@@ -65,11 +65,8 @@ impl Maps {
     }
 
     /// Every other place where pages of the shared memory at `original` are mapped.
-    pub fn aliases(&self, original: &Range<usize>) -> Vec<Alias> {
-        let Some(home) = self.0.iter().find(|mapping| mapping.addresses.contains(&original.start))
-        else {
-            return Vec::new();
-        };
+    pub fn aliases(&self, original: &Range<usize>) -> Option<Vec<Alias>> {
+        let home = self.0.iter().find(|mapping| mapping.addresses.contains(&original.start))?;
         let first = home.offset + (original.start - home.addresses.start);
         let is_other =
             |other: &&Mapping| other.is_shared && other.file == home.file && *other != home;
@@ -84,7 +81,7 @@ impl Maps {
                 file_offset,
             })
         };
-        self.0.iter().filter(is_other).filter_map(clip).collect()
+        Some(self.0.iter().filter(is_other).filter_map(clip).collect())
     }
 }
 
@@ -147,7 +144,7 @@ mod tests {
 
     #[test]
     fn an_alias_is_cut_to_the_pages_in_question() {
-        let aliases = Maps::parse(MAPS).aliases(&(0x12000..0x18000));
+        let aliases = Maps::parse(MAPS).aliases(&(0x12000..0x18000)).unwrap();
         let [alias] = &aliases[..] else { panic!("{aliases:?}") };
         assert_eq!((alias.start, alias.length, alias.source), (0xb000, 0x2000, 0x12000));
     }

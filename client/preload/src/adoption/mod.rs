@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::{MutexGuard, PoisonError, RwLock};
 
 use arrayvec::ArrayVec;
-use maps::Maps;
+use maps::{Alias, Maps};
 use policy::{Policy, Status};
 use rustc_hash::FxHashMap;
 use rustix::param::page_size;
@@ -99,7 +99,7 @@ pub fn closed(context: &Context) {
 
 /// Before `munmap`: the regions over `range` go back to meaning whatever is at their addresses.
 pub fn unmapping(process: &Process, range: &Range<usize>) {
-    when_adopted(process, range, |adoptions| adoptions.withdraw(range));
+    when_adopted(process, range, |adoptions| _ = adoptions.withdraw(range));
 }
 
 /// Before `mremap`, which would refuse a range of several mappings, or grow a shared one.
@@ -107,9 +107,11 @@ pub fn remapping(process: &Process, range: &Range<usize>) {
     when_adopted(process, range, |adoptions| {
         for index in 0..adoptions.adopted.len() {
             let adopted = adoptions.adopted[index].range.clone();
-            if overlap(&adopted, range).is_some() {
-                adoptions.withdraw(&adopted);
-                _ = adoptions.adopted[index].make_anonymous();
+            if overlap(&adopted, range).is_some() && adoptions.withdraw(&adopted) {
+                // Other threads may be using the pages beyond the range.
+                let whole_pages = range.start..range.end.next_multiple_of(page_size());
+                let swapped = if Status::read().is_alone() { adopted } else { whole_pages };
+                _ = adoptions.adopted[index].make_anonymous(&swapped);
             }
         }
     });
@@ -213,8 +215,10 @@ impl Adoptions {
     }
 
     /// Has the server reach the regions over `range` by their addresses. Their keys stay the same.
+    /// Tells whether it does: it refuses while a window is bound.
     #[allow(unsafe_code)]
-    fn withdraw(&mut self, range: &Range<usize>) {
+    fn withdraw(&mut self, range: &Range<usize>) -> bool {
+        let mut are_withdrawn = true;
         for (context, regions) in &mut self.regions {
             let placed = regions.iter_mut().filter(|(_, region)| region.is_placed);
             for (&handle, region) in
@@ -226,8 +230,10 @@ impl Adoptions {
                     ReregisterRegion { region: handle, domain: None, memory, iova, access: None };
                 // SAFETY: this is the memory that the program has registered.
                 region.is_placed = unsafe { context.reregister(request) }.is_err();
+                are_withdrawn &= !region.is_placed;
             }
         }
+        are_withdrawn
     }
 
     /// Gives the program private pages again where, within `range`, no region is left.
@@ -259,16 +265,22 @@ impl Adoption {
         })
     }
 
-    fn make_anonymous(&self) -> Result<()> {
-        pages::aliases(&self.block)
-            .ok_or(Errno::IO)?
-            .into_iter()
-            .try_for_each(pages::make_anonymous)
+    /// Makes those of its pages that lie in `range` ordinary memory again.
+    fn make_anonymous(&self, range: &Range<usize>) -> Result<()> {
+        let clip = |alias: Alias| {
+            let part = overlap(&(alias.start..alias.start + alias.length), range)?;
+            let (start, length, skipped) = (part.start, part.len(), part.start - alias.start);
+            Some(Alias { start, length, source: alias.source + skipped, file_offset: alias.file_offset + skipped, ..alias })
+        };
+        pages::aliases(&self.block).ok_or(Errno::IO)?.into_iter().filter_map(clip).try_for_each(pages::make_anonymous)
     }
 
     fn restore(&self) -> Result<()> {
-        if Status::read().is_alone() {
-            return self.make_anonymous();
+        let status = Status::read();
+        if status.has_pinned_pages() {
+            return Err(Errno::BUSY);
+        } else if status.is_alone() {
+            return self.make_anonymous(&(0..usize::MAX));
         }
         let (file, aliases) =
             (self.block.file().or_errno()?, pages::aliases(&self.block).ok_or(Errno::IO)?);

@@ -25,7 +25,7 @@ const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED);
 /// Wherever the program has the block's pages now. It may have unmapped, moved or protected some.
 pub fn aliases(block: &Block) -> Option<Vec<Alias>> {
     let start = block.address() as usize;
-    Some(Maps::read()?.aliases(&(start..start + block.len())))
+    Maps::read()?.aliases(&(start..start + block.len()))
 }
 
 /// Puts the block's pages in place of the program's ordinary ones at `start`.
@@ -35,7 +35,10 @@ pub fn share(block: &Block, start: usize) -> Result<()> {
     // length of zero, `mremap` maps the shared pages a second time.
     without_signals(|| unsafe {
         copy_into_zeroes(own, shared, block.len());
-        mremap_fixed(shared, 0, block.len(), MremapFlags::MAYMOVE, own).map(drop)
+        mremap_fixed(shared, 0, block.len(), MremapFlags::MAYMOVE, own)?;
+        // The pages are the program's, so they belong in its core dump.
+        _ = madvise(own, block.len(), Advice::LinuxDoDump);
+        Ok(())
     })
 }
 
@@ -85,8 +88,8 @@ struct Snapshot {
 impl Snapshots {
     pub const NONE: Self = Self(ptr::null_mut());
 
-    /// Makes room for one more.
-    pub fn with(self, alias: Alias) -> Self {
+    /// Makes room for one more. If there is none, all are freed.
+    pub fn with(self, alias: Alias) -> Option<Self> {
         // SAFETY: the mapping is new.
         unsafe {
             let room = mmap_anonymous(
@@ -95,10 +98,9 @@ impl Snapshots {
                 READ_WRITE,
                 MapFlags::PRIVATE,
             );
-            room.map(|room| room.cast::<Snapshot>()).map_or(self, |head| {
-                head.write(Snapshot { alias, rest: self });
-                Self(head)
-            })
+            let head = room.inspect_err(|_| self.free()).ok()?.cast::<Snapshot>();
+            head.write(Snapshot { alias, rest: self });
+            Some(Self(head))
         }
     }
 

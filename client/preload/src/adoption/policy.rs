@@ -44,13 +44,13 @@ impl Policy {
     }
 }
 
-/// The text of `/proc/self/status`.
+/// The text of `/proc/thread-self/status`.
 pub struct Status(String);
 
 impl Status {
     pub fn read() -> Self {
         Self(
-            String::from_utf8_lossy(&std::fs::read("/proc/self/status").unwrap_or_default())
+            String::from_utf8_lossy(&std::fs::read("/proc/thread-self/status").unwrap_or_default())
                 .into_owned(),
         )
     }
@@ -66,7 +66,14 @@ impl Status {
 
     /// Locked or pinned pages have been promised to stay where they are.
     fn lets_pages_move(&self) -> bool {
-        let is_zero = |name| self.figure(name).is_none_or(|size| size == "0");
-        self.is_alone() && is_zero("VmLck:") && is_zero("VmPin:")
+        self.is_alone() && self.is_zero("VmLck:") && !self.has_pinned_pages()
+    }
+
+    pub fn has_pinned_pages(&self) -> bool {
+        !self.is_zero("VmPin:")
+    }
+
+    fn is_zero(&self, name: &str) -> bool {
+        self.figure(name).is_none_or(|size| size == "0")
     }
 }

@@ -63,9 +63,10 @@ fn mckey_reaches_a_group() {
     let fabric = Fabric::start("");
     let mut receiver = fabric.exec("host1", "stdbuf -oL mckey -m 239.1.2.3").spawn();
     receiver.wait_for_output("joined dgid: ff12:4001:ffff::f01:203");
-    while receiver.is_running() {
+    softib_integration::wait_until("the receiver to end", || {
         fabric.exec("host2", "mckey -s -m 239.1.2.3").succeeds();
-    }
+        !receiver.is_running()
+    });
     receiver.succeeds().prints("data transfers complete");
 }
 

@@ -321,10 +321,12 @@ fn a_datagram_with_the_wrong_key_is_dropped_and_counted() {
         receiver.node.context.query_port(1).map(|port| (port.qkey_violations, port.pkey_violations))
     };
     softib_integration::wait_until("both counts", || violations().unwrap() == (1, 1));
-    let dropped: Vec<_> =
-        rig.explanations().into_iter().filter(|it| it.rule == "packet-dropped").collect();
-    dropped[0].mentions("0x00000999").mentions("0x00001234");
-    dropped[1].mentions("0x8005").mentions("0xffff");
+    let about = |key: &str| {
+        let is_it = |it: &softib_integration::Explanation| it.rule == "packet-dropped" && it.text.contains(key);
+        softib_integration::wait_for(key, || rig.explanations().into_iter().find(is_it))
+    };
+    about("0x00000999").mentions("0x00001234");
+    about("0x8005").mentions("0xffff");
 }
 
 #[test]

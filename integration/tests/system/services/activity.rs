@@ -69,14 +69,11 @@ fn metrics_count_traffic_restarts_and_queue_pairs() {
     let metrics = fabric.softib("metrics").succeeds();
     metrics.prints("softib_service_restarts_total{service=\"hca\"} 1\n");
     metrics.prints("softib_queue_pairs{host=\"host2\",kind=\"RC\",state=\"RTS\"} 1\n");
-    let sent = metrics
-        .stdout
-        .lines()
-        .find(|it| it.starts_with("softib_port_transmitted_bytes_total{node=\"host1 "));
-    assert!(
-        sent.unwrap().rsplit(' ').next().unwrap().parse::<u64>().unwrap() >= 1 << 20,
-        "{metrics}"
-    );
+    softib_integration::wait_until("the bytes to be counted", || {
+        let metrics = fabric.softib("metrics").succeeds().stdout;
+        let sent = metrics.lines().find(|it| it.starts_with("softib_port_transmitted_bytes_total{node=\"host1 "));
+        sent.unwrap().rsplit(' ').next().unwrap().parse::<u64>().unwrap() >= 1 << 20
+    });
 }
 
 #[test]

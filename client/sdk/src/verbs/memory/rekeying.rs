@@ -37,8 +37,19 @@ struct State {
     confirmed: u32,
     /// The key once all posted changes have succeeded.
     expected: u32,
-    /// The target of the last completed change, and those of the changes posted since.
-    targets: VecDeque<Arc<Target>>,
+    /// The targets that the key may have now, or come to have.
+    targets: VecDeque<Held>,
+    /// Counts posts and completions.
+    clock: u64,
+}
+
+/// Changes on different queue pairs run in any order. So a target is let go only when a change has
+/// succeeded that was posted after its own had completed.
+#[derive(Debug)]
+struct Held {
+    target: Arc<Target>,
+    posted: u64,
+    completed: Option<u64>,
 }
 
 /// One change of a [`Changeable`], from the making of its request to its completion.
@@ -51,7 +62,7 @@ pub(crate) struct Rekeying {
 
 impl Changeable {
     pub fn new(domain: &ProtectionDomain, object: impl Into<Object>, key: u32) -> Arc<Self> {
-        let state = State { issued: key, confirmed: key, expected: key, targets: VecDeque::new() };
+        let state = State { issued: key, confirmed: key, expected: key, targets: VecDeque::new(), clock: 0 };
         Arc::new(Self { object: object.into(), state: Mutex::new(state), domain: domain.clone() })
     }
 
@@ -69,7 +80,7 @@ impl Changeable {
 impl Drop for Changeable {
     fn drop(&mut self) {
         if self.domain.context().raw().destroy(self.object).is_err() {
-            for target in &lock(&self.state).targets {
+            for Held { target, .. } in &lock(&self.state).targets {
                 if let Target::List(list) = &**target {
                     list.abandon();
                 }
@@ -91,15 +102,23 @@ impl Rekeying {
     pub(crate) fn posted(&self) {
         let mut state = lock(&self.subject.state);
         state.expected = self.new_key;
-        state.targets.push_back(self.target.clone());
+        state.clock += 1;
+        let held = Held { target: self.target.clone(), posted: state.clock, completed: None };
+        state.targets.push_back(held);
     }
 
     pub(crate) fn completed(&self, succeeded: bool) {
         let mut state = lock(&self.subject.state);
-        let place = state.targets.iter().position(|target| Arc::ptr_eq(target, &self.target));
+        let place = state.targets.iter().position(|held| Arc::ptr_eq(&held.target, &self.target));
         if succeeded {
             state.confirmed = self.new_key;
-            state.targets.drain(..place.unwrap_or(0));
+            state.clock += 1;
+            let now = state.clock;
+            if let Some(held) = place.map(|place| &mut state.targets[place]) {
+                held.completed = Some(now);
+                let posted = held.posted;
+                state.targets.retain(|other| other.completed.is_none_or(|completed| completed > posted));
+            }
         } else {
             state.expected = state.confirmed;
             place.map(|place| state.targets.remove(place));
