@@ -77,6 +77,7 @@ pub fn signal(pid: u32, signal: Signal) -> bool {
 /// Whether the process exists and has not ended.
 pub fn is_alive(pid: u32) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let mut statuses = threads.filter_map(|it| std::fs::read_to_string(it.path().join("status")).ok());
+    let mut statuses =
+        threads.filter_map(|it| std::fs::read_to_string(it.path().join("status")).ok());
     statuses.any(|status| !status.contains("State:\tZ") && !status.contains("State:\tX"))
 }

@@ -229,6 +229,17 @@ impl SharedMemory {
         Ok(())
     }
 
+    /// Asks the processor to get the cache line at `offset` ready for a write. It changes nothing.
+    #[inline]
+    pub fn prefetch_for_writing(&self, offset: usize) {
+        let _line = self.as_ptr().wrapping_add(offset);
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: a prefetch neither faults nor has an effect, whatever its address.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// Sets every byte of the range.
     pub fn fill(&self, byte: u8) {
         // SAFETY: the range is mapped.

@@ -24,7 +24,9 @@ pub enum MemoryError {
     OutOfBounds { offset: usize, length: usize, size: usize },
     #[error("offset {offset} of the shared memory is not aligned to {alignment} bytes")]
     Misaligned { offset: usize, alignment: usize },
-    #[error("the descriptor is not an ordinary memory file that is sealed against shrinking and growing")]
+    #[error(
+        "the descriptor is not an ordinary memory file that is sealed against shrinking and growing"
+    )]
     NotSealed,
     #[error("the memory file has {size} bytes; it must have 1 to {max}")]
     Size { size: u64, max: usize },

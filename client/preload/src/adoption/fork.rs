@@ -34,7 +34,8 @@ extern "C" fn before() {
     let Some(process) = Process::existing() else { return };
     let adoptions = lock(&process.adoptions);
     let make_room = || {
-        let aliases: Option<Vec<_>> = adoptions.adopted.iter().map(|adoption| pages::aliases(&adoption.block)).collect();
+        let aliases: Option<Vec<_>> =
+            adoptions.adopted.iter().map(|adoption| pages::aliases(&adoption.block)).collect();
         aliases?.into_iter().flatten().try_fold(Snapshots::NONE, Snapshots::with)
     };
     let snapshots = as_system_call(|| Ok(make_room())).ok().flatten();

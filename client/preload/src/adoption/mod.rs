@@ -270,9 +270,19 @@ impl Adoption {
         let clip = |alias: Alias| {
             let part = overlap(&(alias.start..alias.start + alias.length), range)?;
             let (start, length, skipped) = (part.start, part.len(), part.start - alias.start);
-            Some(Alias { start, length, source: alias.source + skipped, file_offset: alias.file_offset + skipped, ..alias })
+            Some(Alias {
+                start,
+                length,
+                source: alias.source + skipped,
+                file_offset: alias.file_offset + skipped,
+                ..alias
+            })
         };
-        pages::aliases(&self.block).ok_or(Errno::IO)?.into_iter().filter_map(clip).try_for_each(pages::make_anonymous)
+        pages::aliases(&self.block)
+            .ok_or(Errno::IO)?
+            .into_iter()
+            .filter_map(clip)
+            .try_for_each(pages::make_anonymous)
     }
 
     fn restore(&self) -> Result<()> {

@@ -8,6 +8,9 @@ use softib_ipc::memory::{MemoryError, SharedMemory};
 
 use super::{Doorbell, Geometry, Payload, PostError, Ring, SendFlags, SendHeader};
 
+/// How many entries ahead a post gets the ring ready.
+const PREFETCH_DISTANCE: u32 = 4;
+
 /// Requests are [`push`](Self::push)ed, then [`publish`](Self::publish)ed together. Their slots
 /// come back when a completion ring that shares the doorbell polls a later completion.
 #[derive(Debug)]
@@ -66,6 +69,10 @@ impl SendRing {
         }
         self.ring.write(self.pushed, 0, &header);
         self.pushed = self.pushed.wrapping_add(1);
+        // An engine on another processor has read these lines, and the next lock would wait for them.
+        let (memory, offset) = self.ring.locate(self.pushed.wrapping_add(PREFETCH_DISTANCE), 0);
+        memory.prefetch_for_writing(offset);
+        memory.prefetch_for_writing(offset + SendHeader::BYTES);
         if self.signals_all || header.flags.contains(SendFlags::SIGNALLED) {
             self.signalled = self.pushed;
         }

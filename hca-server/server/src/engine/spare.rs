@@ -30,6 +30,10 @@ const IDLE_LIMIT: u64 = 300_000;
 /// A thread that holds the processor for fewer nanoseconds than this is only passing through.
 const BRIEF: u64 = 30_000;
 
+/// After a look that finds so many new requests, the next waits so many nanoseconds: each look
+/// takes the tail's cache line from a client that is busy posting.
+const STREAM: (u32, u64) = (3, 1500);
+
 type Slots = ArrayVec<u32, MOST_WATCHED>;
 
 /// An offer to one engine.
@@ -87,6 +91,8 @@ pub struct Watch {
     /// Each slot, with its send ring's tail when last seen.
     tails: ArrayVec<(u32, Option<u32>), MOST_WATCHED>,
     began: u64,
+    now: u64,
+    next_look: u64,
     last_work: u64,
     last_probe: u64,
     switches: i64,
@@ -111,7 +117,16 @@ impl Offer {
         let (tails, now): (ArrayVec<_, MOST_WATCHED>, _) =
             (lock(&self.terms).0.iter().map(|&slot| (slot, None)).collect(), clock::now());
         tails.iter().for_each(|&(slot, _)| set_watched(&crew.share(), slot, true));
-        Some(Watch { tails, began: now, last_work: now, last_probe: now, switches, crowded: 0 })
+        Some(Watch {
+            tails,
+            began: now,
+            now,
+            next_look: now,
+            last_work: now,
+            last_probe: now,
+            switches,
+            crowded: 0,
+        })
     }
 
     fn close(&self, pause: &mut u64, tenure: u64) {
@@ -125,11 +140,19 @@ impl Watch {
     /// Puts the queue pairs with new requests on the agenda.
     #[inline]
     pub fn look(&mut self, world: &World, agenda: &mut Agenda) {
+        if self.now < self.next_look {
+            return;
+        }
         for (slot, seen) in &mut self.tails {
             let tail =
                 world.pairs.get(*slot).and_then(|pair| pair.sends.as_ref()).map(|ring| ring.tail());
-            if std::mem::replace(seen, tail) != tail {
+            let before = std::mem::replace(seen, tail);
+            if before != tail {
                 agenda.add(*slot);
+            }
+            if tail.zip(before).is_some_and(|(tail, before)| tail.wrapping_sub(before) >= STREAM.0)
+            {
+                self.next_look = self.now + STREAM.1;
             }
         }
     }
@@ -137,6 +160,7 @@ impl Watch {
     /// Whether there is still work to wait for, and the processor is still spare.
     #[inline]
     pub fn goes_on(&mut self, has_worked: bool, now: u64) -> bool {
+        self.now = now;
         if has_worked {
             self.last_work = now;
         }

@@ -222,10 +222,23 @@ pub fn is_multicast(subnet: &Subnet, path: &Path) -> bool {
     }
 }
 
+/// An adapter and a path as whole words, which are quicker to hash than their fields.
+type Name = (u64, u64, u64, u64, u64);
+
+#[inline]
+fn name(node: u32, path: &Path) -> Name {
+    let words: [u64; 4] = zerocopy::transmute!(path.route);
+    let rest = u64::from(node) << 32
+        | u64::from(path.pkey_index) << 16
+        | u64::from(path.port) << 8
+        | u64::from(path.timeout);
+    (words[0], words[1], words[2], words[3], rest)
+}
+
 #[derive(Default)]
 pub struct Ways {
     generation: u64,
-    known: FxHashMap<(u32, Path), Rc<Way>>,
+    known: FxHashMap<Name, Rc<Way>>,
     /// Those with traffic that is not counted yet.
     unsettled: Vec<Rc<Way>>,
 }
@@ -241,12 +254,12 @@ impl Ways {
         is_subnet_management: bool,
     ) -> Option<Rc<Way>> {
         self.forget_stale(subnet);
-        if let Some(way) = self.known.get(&(node, *path)).filter(|_| !is_subnet_management) {
+        if let Some(way) = self.known.get(&name(node, path)).filter(|_| !is_subnet_management) {
             return Some(Rc::clone(way));
         }
         let way = Rc::new(Way::find(subnet, node, *path, is_subnet_management)?);
         if !is_subnet_management {
-            self.known.insert((node, *path), Rc::clone(&way));
+            self.known.insert(name(node, path), Rc::clone(&way));
         }
         Some(way)
     }
@@ -263,7 +276,9 @@ impl Ways {
         self.forget_stale(subnet);
         let route = Route { destination_gid: peer.into(), ..Route::default() };
         Some(Rc::clone(
-            match self.known.entry((OUTSIDE, Path { route, pkey_index: pkey.0, ..Path::default() }))
+            match self
+                .known
+                .entry(name(OUTSIDE, &Path { route, pkey_index: pkey.0, ..Path::default() }))
             {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(place) => {

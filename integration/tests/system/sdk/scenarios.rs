@@ -322,7 +322,9 @@ fn a_datagram_with_the_wrong_key_is_dropped_and_counted() {
     };
     softib_integration::wait_until("both counts", || violations().unwrap() == (1, 1));
     let about = |key: &str| {
-        let is_it = |it: &softib_integration::Explanation| it.rule == "packet-dropped" && it.text.contains(key);
+        let is_it = |it: &softib_integration::Explanation| {
+            it.rule == "packet-dropped" && it.text.contains(key)
+        };
         softib_integration::wait_for(key, || rig.explanations().into_iter().find(is_it))
     };
     about("0x00000999").mentions("0x00001234");

@@ -71,7 +71,9 @@ fn metrics_count_traffic_restarts_and_queue_pairs() {
     metrics.prints("softib_queue_pairs{host=\"host2\",kind=\"RC\",state=\"RTS\"} 1\n");
     softib_integration::wait_until("the bytes to be counted", || {
         let metrics = fabric.softib("metrics").succeeds().stdout;
-        let sent = metrics.lines().find(|it| it.starts_with("softib_port_transmitted_bytes_total{node=\"host1 "));
+        let sent = metrics
+            .lines()
+            .find(|it| it.starts_with("softib_port_transmitted_bytes_total{node=\"host1 "));
         sent.unwrap().rsplit(' ').next().unwrap().parse::<u64>().unwrap() >= 1 << 20
     });
 }

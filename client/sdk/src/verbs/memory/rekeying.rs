@@ -62,7 +62,13 @@ pub(crate) struct Rekeying {
 
 impl Changeable {
     pub fn new(domain: &ProtectionDomain, object: impl Into<Object>, key: u32) -> Arc<Self> {
-        let state = State { issued: key, confirmed: key, expected: key, targets: VecDeque::new(), clock: 0 };
+        let state = State {
+            issued: key,
+            confirmed: key,
+            expected: key,
+            targets: VecDeque::new(),
+            clock: 0,
+        };
         Arc::new(Self { object: object.into(), state: Mutex::new(state), domain: domain.clone() })
     }
 
@@ -117,7 +123,9 @@ impl Rekeying {
             if let Some(held) = place.map(|place| &mut state.targets[place]) {
                 held.completed = Some(now);
                 let posted = held.posted;
-                state.targets.retain(|other| other.completed.is_none_or(|completed| completed > posted));
+                state
+                    .targets
+                    .retain(|other| other.completed.is_none_or(|completed| completed > posted));
             }
         } else {
             state.expected = state.confirmed;

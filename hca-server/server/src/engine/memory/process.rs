@@ -78,7 +78,9 @@ impl Process {
             };
             match outcome(copied) {
                 // A process whose main thread has ended can no longer be found by its ID.
-                Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS | Errno::SRCH) if self.file.is_some() => {
+                Err(Errno::PERM | Errno::NOSYS | Errno::ACCESS | Errno::SRCH)
+                    if self.file.is_some() =>
+                {
                     self.uses_file.store(true, Relaxed)
                 }
                 Err(Errno::FAULT | Errno::INVAL) => return Ok(0),
