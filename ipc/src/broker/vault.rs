@@ -30,6 +30,13 @@ impl Heartbeat {
         self.0.load(Relaxed)
     }
 
+    /// A server without an endpoint does not beat when idle, so it must never begin.
+    pub fn keep_beating(&self) {
+        if self.count() != 0 {
+            self.beat();
+        }
+    }
+
     pub fn beat(&self) {
         // A beat lost to another thread's is still a change.
         self.0.store(self.count().wrapping_add(1), Relaxed);

@@ -131,7 +131,7 @@ impl Caller {
             }
             if futex::wait(client_bell, armed, Some(left.min(PATROL))) != Wakeup::Woken {
                 hung_up = socket::is_hung_up(&self.wires.socket);
-                self.heartbeat.iter().for_each(|heartbeat| heartbeat.beat());
+                self.heartbeat.iter().for_each(|heartbeat| heartbeat.keep_beating());
             } else if let Some(value) = attempt()? {
                 return Ok(value);
             }

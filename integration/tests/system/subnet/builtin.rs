@@ -10,9 +10,10 @@ use super::rig::*;
 /// The LIDs of `TREE`'s switches follow those of its hosts.
 const FIRST_LEAF: u16 = 9;
 
+/// Without names, for which `ibroute` waits only 100 ms whatever it is told.
 fn all_tables(fabric: &Fabric) -> String {
     fabric
-        .shell("host1", "for lid in 9 10 11 12 13 14; do ibroute -t 60000 $lid; done")
+        .shell("host1", "for lid in 9 10 11 12 13 14; do ibroute -n -t 60000 $lid; done")
         .succeeds()
         .stdout
 }
