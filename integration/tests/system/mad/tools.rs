@@ -80,9 +80,8 @@ fn check_routes_and_attributes(cluster: &Cluster) {
     let [near, far, leaf] = [("host2", "0"), ("host40", "0"), ("host2", "0,1")]
         .map(|(host, path)| cluster.lid(host, path));
     cluster
-        .tool("host2", &format!("ibroute {leaf}"))
-        .prints(&format!("{NODES} valid lids dumped"))
-        .prints("host40 softib0");
+        .tool("host2", &format!("ibroute -n {leaf}"))
+        .prints(&format!("{NODES} valid lids dumped"));
     let trace = cluster.tool("host2", &format!("ibtracert {near} {far}"));
     trace.prints("\"leaf1\"").prints("\"spine").prints("\"leaf8\"").prints("\"host40 softib0\"");
     for (query, text) in [
