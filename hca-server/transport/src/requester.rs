@@ -305,7 +305,7 @@ impl Requester {
     /// Sends all that is unacknowledged again ahead of the timer, which goes on running.
     pub fn repeat(&mut self) {
         let deadline = self.deadline;
-        self.go_back(FLOWING);
+        self.go_back(REPEATING);
         self.deadline = deadline;
     }
 

@@ -155,6 +155,11 @@ impl Way {
         self.end.as_ref().is_ok_and(|end| end.node == OUTSIDE)
     }
 
+    /// Whether it leaves the fabric or comes into it.
+    pub fn crosses_network(&self) -> bool {
+        self.node == OUTSIDE || self.leaves_fabric()
+    }
+
     #[inline]
     pub fn global_route(&self) -> GlobalRoute {
         let Route { traffic_class, flow_label, hop_limit, destination_gid, .. } = self.path.route;

@@ -84,3 +84,21 @@ fn a_bad_filter_or_file_is_refused_before_anything_starts() {
         softib_integration::run(options, "true").fails().says(complaint);
     }
 }
+
+#[test]
+fn each_class_of_mad_and_the_other_transports_are_decoded() {
+    let script = "ibnetdiscover -t 60000; smpquery -t 60000 nodeinfo 2; saquery -t 60000 NodeRecord; \
+                  perfquery -t 60000 -x 2 1; \
+                  rping -s -C 1 & softib wait 7174; softib exec host2 -- rping -c -a host1 -C 1; wait $!; \
+                  for test in uc ud; do \
+                      ibv_${test}_pingpong -n 1 -s 1024 & softib wait 18515; \
+                      softib exec host2 -- ibv_${test}_pingpong -n 1 -s 1024 host1; wait $!; done; \
+                  ibv_xsrq_pingpong -n 1 & softib wait 18515; \
+                  softib exec host2 -- ibv_xsrq_pingpong -n 1 host1; wait $!";
+    let sandbox = Sandbox::new();
+    sandbox.softib("run --isolate --capture packets.pcap -- sh -ec").arg(script).succeeds();
+    let packets = dissect(&sandbox, ["infiniband.bth.opcode", "infiniband.mad.mgmtclass"]);
+    let (opcodes, classes) = (distinct(&packets, 0), distinct(&packets, 1));
+    assert!(opcodes.is_superset(&["36", "100", "160", "162", "177"].into()), "{opcodes:?}");
+    assert_eq!(classes, ["0x01", "0x03", "0x04", "0x07", "0x81"].into());
+}

@@ -43,6 +43,7 @@ pub struct Link {
     /// By the time they are due, and then in order. A crash loses them, as a network might.
     parcels: Mutex<BTreeMap<(u64, u64), Parcel>>,
     ever_kept: AtomicU64,
+    crossings: AtomicU64,
     kept: AtomicUsize,
     capturing: Mutex<()>,
 }
@@ -53,7 +54,7 @@ impl Link {
             tap,
             socket,
             parcels: Mutex::default(),
-            ever_kept: AtomicU64::new(0),
+            ever_kept: AtomicU64::new(0), crossings: AtomicU64::new(0),
             kept: AtomicUsize::new(0),
             capturing: Mutex::default(),
         }
@@ -95,7 +96,8 @@ impl Link {
             operation: if is_mad { Operations::MAD } else { operation_of(headers.opcode.kind) },
             mad_class: is_mad.then(|| payload[1]),
             bytes: packet.len() as u32,
-            index: label.index.into(),
+            // On a network, what is sent again depends on timing, and a peer's attempts are unknown.
+            index: if way.crosses_network() { self.crossings.fetch_add(1, Relaxed) } else { label.index.into() },
             attempt: label.attempt.into(),
         };
         let verdict = self.tap.judge(&seen, now);

@@ -109,7 +109,7 @@ impl Socket {
 pub fn listen(socket: &Socket, worker: &mut Worker<'_>) {
     let (mut buffer, mut metas) =
         (vec![0; RECEIVES * RECEIVE_BYTES], [RecvMeta::default(); RECEIVES]);
-    let mut gate = Gate { socket, solver: IdentificationSolver::default(), arrived: 0 };
+    let mut gate = Gate { socket, solver: IdentificationSolver::default() };
     loop {
         let mut rooms = buffer.chunks_mut(RECEIVE_BYTES).map(IoSliceMut::new);
         let mut rooms: [_; RECEIVES] =
@@ -160,7 +160,7 @@ fn hand_over(worker: &mut Worker<'_>, run: &[Frame<'_>]) {
 struct Gate<'a> {
     socket: &'a Socket,
     solver: IdentificationSolver,
-    arrived: u32,
+    
 }
 
 impl Gate<'_> {
@@ -188,7 +188,7 @@ impl Gate<'_> {
             .ok()?;
         ways.count(&way, 1, packet.len() as u64);
         if world.link.tap.is_active() {
-            self.arrived = self.arrived.wrapping_add(1);
+            
             if world.link.tap.is_capturing() {
                 way.envelope(&world.subnet, ROCE_PORT, 0).seal(packet);
             }
@@ -197,7 +197,7 @@ impl Gate<'_> {
                 &way,
                 &headers,
                 packet,
-                &Label { index: self.arrived, ..FOREIGN },
+                &FOREIGN,
                 clock::now(),
             );
             let lost: Option<Discard> = count_fault(
