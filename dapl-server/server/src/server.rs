@@ -47,6 +47,8 @@ pub fn serve(startup: Startup) -> Outcome {
                     let channel = neighbours.channel;
                     let Some(event) = neighbours.cm(TakeEvent { channel })? else { break };
                     manager.handle_cm_event(&event);
+                    // A replay that goes another way must not take later events with it.
+                    step.checkpoint();
                 }
             }
             Incoming::Ready(_) => {

@@ -23,7 +23,7 @@ impl Fabric {
     /// // ... run the code under test ...
     /// assert!(loss.status()?.hits > 0);
     /// loss.clear()?;
-    /// # softib_sdk::Result::Ok(())
+    /// # Ok::<(), softib_sdk::Error>(())
     /// ```
     pub fn inject(&self, fault: Fault) -> Result<Injected> {
         Ok(Injected { fabric: self.clone(), id: self.location().add_fault(fault)? })

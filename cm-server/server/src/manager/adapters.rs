@@ -6,7 +6,7 @@ use softib_hca_protocol::{Event, EventKind as Happening};
 use softib_wire::Lid;
 
 use super::{Manager, now};
-use crate::tables::{Flags, Id, IdKey, Phase, WaitingEvent};
+use crate::tables::{ConnectionKey, Flags, Id, IdKey, Phase, WaitingEvent};
 
 impl Manager<'_> {
     /// Tells whether [`Self::review_identifiers`] is due, which can wait for further events.
@@ -46,14 +46,19 @@ impl Manager<'_> {
         id.flags.insert(Flags::FLUSHED);
         self.give_back(&mut id);
         self.save(key, &id);
-        let Some(mut row) = self.tables.connections.get(id.connection) else { return };
+        self.abort_connection(id.connection);
+    }
+
+    /// Ends a connection however far it has come: by a reject, or else by a disconnect.
+    pub(super) fn abort_connection(&mut self, key: ConnectionKey) {
+        let Some(mut row) = self.tables.connections.get(key) else { return };
         match row.connection.reject(now(), RejectReason::TIMEOUT, &[]) {
             Ok(mut outcome) => {
                 outcome.event = Some(ConnectionEvent::Rejected);
                 let sent = outcome.transmit;
-                self.conclude(id.connection, &row, outcome, sent.as_ref());
+                self.conclude(key, &row, outcome, sent.as_ref());
             }
-            Err(_) => self.end_connection(id.connection),
+            Err(_) => self.end_connection(key),
         }
     }
 

@@ -114,7 +114,7 @@ impl Manager<'_> {
         let Some((key, old)) = self.find(name) else { return false };
         self.explain_stale(arrival, &old);
         self.transmit(arrival.way, refuse(arrival.packet, RejectReason::STALE_CONNECTION));
-        self.end_connection(key);
+        self.abort_connection(key);
         true
     }
 

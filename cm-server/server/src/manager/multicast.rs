@@ -220,8 +220,16 @@ impl Manager<'_> {
                 self.save_group(key, &group);
             }
             Err(failure) => {
-                while let Some(member) = self.tables.members_of(key).first() {
-                    self.expel(member, &group, &failure);
+                // Those who are in outlast an outage: its end brings another join.
+                let is_outage = matches!(failure.errno, Errno::NETDOWN | Errno::TIMEDOUT);
+                let tables = self.around.tables;
+                for member in tables.members_of(key).keys() {
+                    if !is_outage || tables.memberships.rows().get(member.index()).joined == 0 {
+                        self.expel(member, &group, &failure);
+                    }
+                }
+                if tables.members_of(key).first().is_some() {
+                    return;
                 }
             }
         }

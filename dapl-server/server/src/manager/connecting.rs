@@ -174,7 +174,7 @@ impl Manager<'_> {
     }
 
     fn connection_ended(&mut self, endpoint: Endpoint, event: &cm::Event) {
-        let parted = event.kind == EventKind::DISCONNECTED;
+        let parted = matches!(event.kind, EventKind::DISCONNECTED | EventKind::REJECTED);
         let change = match endpoint.row.state {
             EndpointState::ACTIVE_PENDING => {
                 let (change, private_data) = why_not_connected(event);

@@ -167,8 +167,14 @@ impl Batch<'_> {
         let (world, link, from) = (self.world, &self.link.row, name(self.world, self.pair));
         let way = self.way.as_ref().or(self.peer.as_ref().map(|peer| &peer.way_back));
         let end = way.and_then(|way| way.end.as_ref().ok());
-        let is_there = |pair: &&Pair| link.destination.0 > 1 && end.is_none_or(|end| end.node == pair.row.node);
-        let peer = self.inbox.as_ref().map(|inbox| inbox.pair).or_else(|| world.pair_numbered(link.destination).filter(is_there));
+        let is_there = |pair: &&Pair| {
+            link.destination.0 > 1 && end.is_none_or(|end| end.node == pair.row.node)
+        };
+        let peer = self
+            .inbox
+            .as_ref()
+            .map(|inbox| inbox.pair)
+            .or_else(|| world.pair_numbered(link.destination).filter(is_there));
         let route = self.way.as_ref().map_or(&link.path.route, |way| &way.path.route);
         let address = if route.destination_lid.0 == 0 {
             format!("GID {}", route.destination_gid)

@@ -22,11 +22,12 @@ pub fn rows() -> Vec<Row> {
         beside_theirs("rate", small, Dapltest::message_rate).at_least(1.0),
         beside_theirs("waiting-rate", Dapltest { waits: true, ..small }, Dapltest::message_rate)
             .at_least(1.0),
+        // dapltest has several threads, so its pages are not adopted; nor then are its peer's.
         Row::new("dat/latency/verbs", read.latency())
-            .beside(Perftest::new("ib_read_lat", 8).median())
+            .beside(Perftest::new("ib_read_lat", 8).with_two_copies().median())
             .at_most(MARGIN),
         Row::new("dat/bandwidth/verbs", large.bandwidth())
-            .beside(Perftest::new("ib_write_bw", 64 * KIB).bandwidth())
+            .beside(Perftest::new("ib_write_bw", 64 * KIB).with_two_copies().bandwidth())
             .at_least(1.0 / MARGIN),
     ]
 }

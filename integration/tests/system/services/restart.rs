@@ -54,3 +54,22 @@ fn a_server_that_keeps_crashing_is_given_up() {
     fabric.softib("ls").fails().says("hca");
     fabric.exec("host1", "ibv_devinfo").fails();
 }
+
+#[test]
+fn a_stock_pingpong_checks_its_data_while_the_hca_server_is_killed() {
+    let fabric = Fabric::start("");
+    let killer = fabric.keep_killing(&["hca"]);
+    for options in ["", "-e"] {
+        let (pingpong, before) =
+            (format!("ibv_rc_pingpong -c -s 20000 -n 300 {options}"), killer.kills());
+        while killer.kills() < before + 10 {
+            let server = fabric.exec("host1", &*pingpong).spawn();
+            fabric.wait_for_listener("18515");
+            let client = fabric.exec("host2", format!("{pingpong} host1")).succeeds();
+            for output in [client, server.succeeds()] {
+                assert!(!output.prints("300 iters in").stdout.contains("invalid data"), "{output}");
+            }
+        }
+    }
+    killer.stop();
+}

@@ -108,7 +108,9 @@ impl Server<'_> {
                 max: limits::PACKETS,
             });
         }
-        if self.state.packets.is_full() {
+        // The last quarter of the pool is for the clients that hold little.
+        let holds_much = self.usage(client).packets >= limits::TRANSACTIONS;
+        if self.state.packets.is_full() || holds_much && self.state.packets.is_scarce() {
             return Err(Refusal::Limit {
                 what: "MADs held for all clients".into(),
                 max: self.state.packets.capacity(),

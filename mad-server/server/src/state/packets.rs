@@ -50,6 +50,11 @@ impl Packets {
         self.packets.len()
     }
 
+    /// Whether less than a quarter is left.
+    pub fn is_scarce(&self) -> bool {
+        self.touched.get() - self.free.get().len() > self.capacity() / 4 * 3
+    }
+
     pub fn is_full(&self) -> bool {
         self.free.get().is_empty() && self.touched.get() == self.capacity()
     }

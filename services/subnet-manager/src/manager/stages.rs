@@ -133,7 +133,12 @@ impl Manager {
             Stage::Check => self.ask_rivals(Stage::Review),
             Stage::Review => self.review_rivals(),
             Stage::Elect | Stage::HandOver => self.rest(now),
-            Stage::Serve | Stage::Idle => self.release_reply(),
+            // A steady stream of queries must not keep a sweep from ever beginning.
+            Stage::Serve | Stage::Idle => {
+                self.stage = self.release_reply();
+                self.handle_timeout(now);
+                mem::take(&mut self.stage)
+            }
         }
     }
 

@@ -54,7 +54,8 @@ impl Link {
             tap,
             socket,
             parcels: Mutex::default(),
-            ever_kept: AtomicU64::new(0), crossings: AtomicU64::new(0),
+            ever_kept: AtomicU64::new(0),
+            crossings: AtomicU64::new(0),
             kept: AtomicUsize::new(0),
             capturing: Mutex::default(),
         }
@@ -97,7 +98,11 @@ impl Link {
             mad_class: is_mad.then(|| payload[1]),
             bytes: packet.len() as u32,
             // On a network, what is sent again depends on timing, and a peer's attempts are unknown.
-            index: if way.crosses_network() { self.crossings.fetch_add(1, Relaxed) } else { label.index.into() },
+            index: if way.crosses_network() {
+                self.crossings.fetch_add(1, Relaxed)
+            } else {
+                label.index.into()
+            },
             attempt: label.attempt.into(),
         };
         let verdict = self.tap.judge(&seen, now);

@@ -160,7 +160,6 @@ fn hand_over(worker: &mut Worker<'_>, run: &[Frame<'_>]) {
 struct Gate<'a> {
     socket: &'a Socket,
     solver: IdentificationSolver,
-    
 }
 
 impl Gate<'_> {
@@ -188,18 +187,10 @@ impl Gate<'_> {
             .ok()?;
         ways.count(&way, 1, packet.len() as u64);
         if world.link.tap.is_active() {
-            
             if world.link.tap.is_capturing() {
                 way.envelope(&world.subnet, ROCE_PORT, 0).seal(packet);
             }
-            let verdict = world.link.observe(
-                world,
-                &way,
-                &headers,
-                packet,
-                &FOREIGN,
-                clock::now(),
-            );
+            let verdict = world.link.observe(world, &way, &headers, packet, &FOREIGN, clock::now());
             let lost: Option<Discard> = count_fault(
                 world,
                 &verdict,
