@@ -1,6 +1,8 @@
 //! The channel to the HCA server.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{PTracer, set_ptracer};
 use softib_hca_protocol::*;
@@ -41,13 +43,19 @@ simple_calls! {
 #[derive(Debug)]
 pub struct Connection {
     channel: channel::Connection<Hca>,
+    /// The server would still take requests from the ring until it notices the hang-up.
+    has_hung_up: AtomicBool,
     /// After `channel`: it may be what keeps a private fabric running.
     host: Host,
 }
 
 impl Connection {
     pub fn new(host: &Host) -> Result<Self> {
-        Ok(Self { channel: host.connect()?, host: host.clone() })
+        Ok(Self {
+            channel: host.connect()?,
+            has_hung_up: AtomicBool::new(false),
+            host: host.clone(),
+        })
     }
 
     pub fn host(&self) -> &Host {
@@ -93,6 +101,7 @@ impl Connection {
     }
 
     pub(super) fn hang_up(&self) {
+        self.has_hung_up.store(true, Relaxed);
         self.channel.close();
     }
 
@@ -117,9 +126,13 @@ impl Connection {
         call: C,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<(C::Output, Vec<OwnedFd>)> {
+        if self.has_hung_up.load(Relaxed) {
+            return Err(Error::FabricGone);
+        }
         let answer = self.channel.call_with(&call.into(), descriptors, Some(CALL_TIMEOUT));
         if let Err(CallError::TimedOut { .. }) = answer {
             // The call might yet take effect, on memory that has gone on to other uses.
+            self.has_hung_up.store(true, Relaxed);
             self.channel.close();
         }
         let answer = answer?;

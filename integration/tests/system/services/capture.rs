@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 
 use softib_integration::{Fabric, Sandbox, Signal};
+use softib_sdk::{Access, Request, WindowKind};
+
+use crate::sdk::rig::{ALL_RIGHTS, RC, Rig};
 
 /// These guess at the meaning of payloads, which here are arbitrary bytes.
 const NO_GUESSING: &str = "--disable-protocol rpcordma --disable-protocol smb_direct --disable-protocol iser \
@@ -101,4 +104,41 @@ fn each_class_of_mad_and_the_other_transports_are_decoded() {
     let (opcodes, classes) = (distinct(&packets, 0), distinct(&packets, 1));
     assert!(opcodes.is_superset(&["36", "100", "160", "162", "177"].into()), "{opcodes:?}");
     assert_eq!(classes, ["0x01", "0x03", "0x04", "0x07", "0x81"].into());
+}
+
+#[test]
+fn every_opcode_of_a_reliable_connection_is_decoded() {
+    let rig = Rig::new("");
+    let mut capture = rig.softib("capture packets.pcap").spawn();
+    capture.wait_for_output("capturing");
+    let [near, far] = rig.pair(RC);
+    let window = far.node.domain.window(WindowKind::Type2).unwrap();
+    for length in [8, 10_000] {
+        let (here, there) = (
+            near.node.region(length),
+            far.node.domain.region(length, ALL_RIGHTS | Access::WINDOW_BIND).unwrap(),
+        );
+        let (bind, bound) = window.bind(there.slice(..), Access::REMOTE_WRITE).unwrap();
+        let _ = far.run(bind);
+        for request in [
+            Request::send(here.slice(..)),
+            Request::send_with_immediate(here.slice(..), 1),
+            Request::send_and_invalidate(here.slice(..), bound.key),
+            Request::write_with_immediate(here.slice(..), there.remote(), 2),
+        ] {
+            far.expect_message(length);
+            let _ = (near.run(request), far.node.succeeded());
+        }
+        let _ = near.run(Request::write(here.slice(..), there.remote()));
+        let _ = near.run(Request::read(here.slice(..), there.remote()));
+    }
+    let (old, word) = (near.node.region(8), far.node.region(8));
+    let _ = near.run(Request::compare_and_swap(old.slice(..), word.remote(), 0, 1));
+    let _ = near.run(Request::fetch_and_add(old.slice(..), word.remote(), 1));
+    capture.signal(Signal::INT);
+    capture.succeeds();
+    let packets = dissect(&rig, ["infiniband.bth.opcode", "infiniband.bth.psn"]);
+    let opcodes: BTreeSet<u8> =
+        distinct(&packets, 0).iter().map(|it| it.parse().unwrap()).collect();
+    assert!(opcodes.is_superset(&(0..=20).chain([22, 23]).collect()), "{opcodes:?}");
 }
