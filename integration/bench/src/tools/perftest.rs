@@ -172,11 +172,12 @@ impl Perftest {
         let bulk = if self.beside_bulk { BULK_STREAM } else { "" };
         let topology = tempfile::NamedTempFile::new()?;
         std::fs::write(&topology, chain(self.switches))?;
+        // `tac` holds a client's output until it is whole, so that no two mix their lines.
         let script = format!(
             "{bulk}
              ports=$(seq {first} {last})
              for port in $ports; do {command} -p $port >/dev/null & softib wait $port; done
-             for port in $ports; do softib exec host2 -- {command} -p $port host1 | cat &
+             for port in $ports; do softib exec host2 -- {command} -p $port host1 | tac | tac &
                  clients=\"$clients $!\"
              done
              wait $clients"
