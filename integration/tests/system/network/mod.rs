@@ -59,7 +59,7 @@ fn perftest_runs_each_operation_and_transport() {
 }
 
 #[test]
-#[ignore = "it takes long in a debug build"]
+#[ignore = "its losses depend on timing, so no seed repeats a run"]
 fn perftest_runs_under_loss() {
     perftest(LOSS, "ib_write_bw -n 50");
     perftest(LOSS, "ib_read_bw -n 20");
@@ -71,7 +71,7 @@ fn rping_validates_its_data() {
 }
 
 #[test]
-#[ignore = "it takes long in a debug build"]
+#[ignore = "its losses depend on timing, so no seed repeats a run"]
 fn rping_validates_its_data_under_loss_and_replay() {
     rping(&format!("{LOSS}\nsoftib fault duplicate chance=10%"), 5);
 }
@@ -82,7 +82,7 @@ fn dapltest_passes() {
 }
 
 #[test]
-#[ignore = "it takes long in a debug build"]
+#[ignore = "its losses depend on timing, so no seed repeats a run"]
 fn dapltest_passes_under_loss() {
     dapltest(LOSS);
 }
