@@ -5,19 +5,20 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
-
+/// A number that names something, and how it is printed.
+#[macro_export]
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident($inner:ty) $(, $format:literal)?) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes)]
+        #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
         #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
         #[repr(transparent)]
         pub struct $name(pub $inner);
 
-        $(impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        $(impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 write!(f, $format, self.0)
             }
         })?

@@ -17,8 +17,7 @@ mod registry;
 mod table;
 mod variadic;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use softib_ipc::lock;
 use softib_sdk::dat::{Error, Refusal, Result};
 use softib_sdk::{Explanation, Host};
 
@@ -38,8 +37,4 @@ fn refuse(refusal: Refusal) -> Error {
         host.explain(Explanation::new(refusal.rule(), &refusal).fix(refusal.fix()));
     }
     refusal.into()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -23,16 +23,9 @@ mod user_memory;
 mod uverbs;
 mod verbs;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub(crate) use rustix::io::{Errno, Result};
+use softib_ipc::lock;
 
 /// What each kind of device adds to the file system.
 const MOUNTS: &[&[tree::Mount]] =
     &[sysfs::MOUNTS, uverbs::MOUNTS, umad::MOUNTS, rdma_cm::MOUNTS, network::MOUNTS];
-
-/// A panic fails only the call that it happens in, so poisoning is ignored.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

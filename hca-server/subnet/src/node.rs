@@ -4,32 +4,14 @@ use std::fmt;
 use std::sync::atomic::AtomicU64;
 
 use softib_wire::Guid;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::layout::{get, get_bytes, get_index, get_text, limits, node, put, put_text};
 use crate::{Host, Port, PortId, Subnet};
 
-/// A node's position in the description. Hot-plugged adapters come after the described nodes.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    rkyv::Archive,
-    rkyv::Serialize,
-    rkyv::Deserialize
-)]
-#[repr(transparent)]
-pub struct NodeId(pub u32);
+softib_wire::name! {
+    /// A node's position in the description. Hot-plugged adapters come after the described nodes.
+    NodeId(u32)
+}
 
 #[derive(Clone, Copy)]
 pub struct Node<'a> {

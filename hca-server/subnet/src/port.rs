@@ -6,32 +6,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use softib_wire::{Gid, Guid, Lid, Mtu};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::layout::{get, get_index, limits, port};
 use crate::{LinkLayer, LinkRate, Node, NodeId, Subnet};
 
-/// Names one port among all those of the subnet. The numbers are dense, so they can index arrays.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    rkyv::Archive,
-    rkyv::Serialize,
-    rkyv::Deserialize
-)]
-#[repr(transparent)]
-pub struct PortId(pub u32);
+softib_wire::name! {
+    /// Names one port among all those of the subnet. The numbers are dense, so they can index arrays.
+    PortId(u32)
+}
 
 #[derive(Clone, Copy)]
 pub struct Port<'a> {

@@ -8,6 +8,7 @@
 //! the reply are thus one step: after a crash, a request is either answered or still in the ring.
 
 mod caller;
+mod calls;
 mod connection;
 mod endpoint;
 mod error;

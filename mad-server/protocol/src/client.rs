@@ -2,11 +2,12 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use softib_ipc::channel::{CALL_TIMEOUT, Connection};
 use softib_ipc::event::{EventError, EventReceiver};
+use softib_ipc::lock;
 use softib_ipc::memory::clock;
 use softib_wire::mad::{MAD_SIZE, Mad};
 
@@ -49,10 +50,6 @@ impl Message {
 fn append(message: &mut Vec<u8>, segment: &Mad) {
     let start = if message.is_empty() { 0 } else { segment.class().data_offset() };
     message.extend_from_slice(&segment.0[start..]);
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Any number of threads may share it. Its descriptor is readable while messages wait. A restart

@@ -3,7 +3,6 @@
 use softib_runtime::fault::Fault;
 use softib_subnet::{Host, Subnet};
 use softib_tap::{Effect, HostAim, Rule};
-use softib_wire::Qpn;
 
 use crate::actions::{Action, Outage};
 use crate::schedule::{Rhythm, Timing};
@@ -79,7 +78,7 @@ pub fn check(fault: &Fault, subnet: &Subnet, services: &[&str]) -> Result<Checke
     let name = normal(&fault.kind);
     let (kind, keys) =
         values::named("kind of fault", &name, KINDS.into_iter()).map_err(Mistake::general)?;
-    let terms = &Terms::of(fault, &name, &keys.concat())?;
+    let terms = &Terms::of(&name, &fault.terms, &keys.concat())?;
     let service = || {
         let known = services.iter().map(|&name| (name, name.to_owned()));
         terms.need("service", |name| values::named("service", name, known))
@@ -105,7 +104,7 @@ pub fn check(fault: &Fault, subnet: &Subnet, services: &[&str]) -> Result<Checke
         }
         Kind::FailQueuePair => Action::FailQueuePairs {
             host: terms.get("host", |name| places::host(subnet, name))?.map(Host::index),
-            number: queue_pair(terms)?,
+            number: terms.get("qp", values::queue_pair)?,
         },
         Kind::Kill => Action::Kill(service()?),
         Kind::Stall => Action::Stall(service()?),
@@ -162,11 +161,10 @@ fn rule(effect: Effect, terms: &Terms<'_>, subnet: &Subnet) -> Result<Action, Mi
     rule.chance = terms.get("chance", values::chance)?.unwrap_or(0);
     rule.link =
         terms.get("link", |path| places::port(subnet, path))?.map_or(0, |port| port.id().0 + 1);
-    rule.queue_pair = queue_pair(terms)?.map_or(0, |number| number.0 + 1);
+    rule.queue_pair = terms.get("qp", values::queue_pair)?.map_or(0, |number| number.0 + 1);
     rule.operations = terms.get("operation", values::operations)?.unwrap_or_default();
-    rule.mad_class = terms
-        .get("mad-class", |text| values::number(text, 0..=0xff))?
-        .map_or(0, |class| class as u16 + 1);
+    rule.mad_class =
+        terms.get("mad-class", values::mad_class)?.map_or(0, |class| u16::from(class) + 1);
     Ok(Action::Rule { rule, hosts })
 }
 
@@ -201,11 +199,6 @@ fn outages(kind: &str, terms: &Terms<'_>, subnet: &Subnet) -> Result<Vec<Outage>
 
 fn host_numbers(subnet: &Subnet, names: &str) -> Result<Vec<u32>, String> {
     Ok(places::hosts(subnet, names)?.into_iter().map(Host::index).collect())
-}
-
-fn queue_pair(terms: &Terms<'_>) -> Result<Option<Qpn>, Mistake> {
-    let number = terms.get("qp", |text| values::number(text, 0..=Qpn::MULTICAST.0.into()))?;
-    Ok(number.map(|number| Qpn(number as u32)))
 }
 
 #[cfg(test)]

@@ -1,11 +1,10 @@
-//! Taking a fault's terms, one by one.
+//! Taking the terms of a fault or of a capture's filter, one by one.
 
-use softib_runtime::fault::Fault;
 use softib_runtime::suggestion;
 
 const MOST_BYTES: usize = 64 << 10;
 
-/// What is wrong with a fault.
+/// What is wrong with a fault or a filter.
 #[derive(Debug, thiserror::Error)]
 #[error("{problem}")]
 pub struct Mistake {
@@ -31,13 +30,19 @@ pub struct Terms<'a> {
 }
 
 impl<'a> Terms<'a> {
-    /// Checks that the fault has only these `keys`, each once.
-    pub fn of(fault: &'a Fault, kind: &'a str, keys: &[&str]) -> Result<Self, Mistake> {
-        if fault.to_string().len() > MOST_BYTES {
-            return Err(Mistake::general(format!("a fault may have {MOST_BYTES} bytes")));
+    /// Checks that `terms` has only these `keys`, each once.
+    pub fn of(
+        kind: &'a str,
+        terms: &'a [(String, String)],
+        keys: &[&str],
+    ) -> Result<Self, Mistake> {
+        if terms.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_BYTES {
+            return Err(Mistake::general(format!(
+                "the terms of `{kind}` may have {MOST_BYTES} bytes"
+            )));
         }
         let mut given: Vec<(String, &str)> = Vec::new();
-        for (index, (key, value)) in fault.terms.iter().enumerate() {
+        for (index, (key, value)) in terms.iter().enumerate() {
             let key = normal(key);
             let problem = if !keys.contains(&key.as_str()) {
                 format!(

@@ -6,6 +6,7 @@ use rustix::io::Errno;
 use softib_hca_protocol::queues::Status;
 use softib_runtime::suggestion;
 use softib_tap::Operations;
+use softib_wire::Qpn;
 
 type Read<T> = Result<T, String>;
 
@@ -67,6 +68,14 @@ pub fn number(text: &str, range: RangeInclusive<u64>) -> Read<u64> {
         (least, u64::MAX) => format!("it must be a whole number from {least}"),
         (least, most) => format!("it must be a whole number from {least} to {most}"),
     })
+}
+
+pub fn queue_pair(text: &str) -> Read<Qpn> {
+    number(text, 0..=Qpn::MULTICAST.0.into()).map(|number| Qpn(number as u32))
+}
+
+pub fn mad_class(text: &str) -> Read<u8> {
+    number(text, 0..=u8::MAX.into()).map(|class| class as u8)
 }
 
 /// A number and one of `units`, each with its worth.

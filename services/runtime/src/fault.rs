@@ -23,6 +23,15 @@ pub struct Fault {
     pub terms: Vec<(String, String)>,
 }
 
+/// The key and the value of each `KEY=VALUE`. Without `=`, the value is empty.
+pub fn split_terms(terms: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<(String, String)> {
+    let split = |term: &str| {
+        let (key, value) = term.split_once('=').unwrap_or((term, ""));
+        (key.into(), value.into())
+    };
+    terms.into_iter().map(|term| split(term.as_ref())).collect()
+}
+
 macro_rules! kinds {
     ($($(#[$doc:meta])* $method:ident $kind:literal;)*) => {$(
         $(#[$doc])*
@@ -53,10 +62,7 @@ impl Fault {
 
     /// Reads `KIND KEY=VALUE...`.
     pub fn from_words(kind: &str, terms: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        terms.into_iter().fold(Self::new(kind), |fault, term| {
-            let (key, value) = term.as_ref().split_once('=').unwrap_or((term.as_ref(), ""));
-            fault.with(key, value)
-        })
+        Self { kind: kind.into(), terms: split_terms(terms) }
     }
 
     kinds! {

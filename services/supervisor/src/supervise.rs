@@ -3,13 +3,13 @@
 use std::error::Error;
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ractor::Actor;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use softib_ipc::broker::Broker;
-use softib_ipc::parcel;
+use softib_ipc::{lock, parcel};
 use softib_runtime::control::Reply;
 use softib_runtime::{Hosts, Location, Logbook, Outcome};
 use tokio::io::unix::AsyncFd;
@@ -39,7 +39,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn broker(&self) -> MutexGuard<'_, Broker> {
-        self.broker.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.broker)
     }
 }
 

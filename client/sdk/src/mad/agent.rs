@@ -5,12 +5,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use softib_ipc::lock;
 use softib_mad_protocol::{Address, Expect, Message, Registered};
 use softib_wire::mad::rmpp::RmppHeader;
 use softib_wire::mad::{Header, Mad};
 use softib_wire::{Layout, Qpn};
 
-use super::dispatcher::{Awaited, Dispatcher, lock};
+use super::dispatcher::{Awaited, Dispatcher};
 use super::{Failure, Port};
 use crate::{Error, Result};
 

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
+use softib_ipc::lock;
 use softib_mad_protocol::{Address, AgentHandle, Client, EventKind, Message};
 use softib_wire::mad::Header;
 use softib_wire::{Gid, Lid};
@@ -15,10 +16,6 @@ use crate::{Error, Result};
 
 /// Takes an agent's unsolicited messages, on the dispatcher's thread.
 pub(super) type Sink = Arc<Mutex<dyn FnMut(Message) + Send>>;
-
-pub(super) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Names a message whose fate a call waits for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

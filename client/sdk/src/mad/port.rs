@@ -4,10 +4,11 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use softib_ipc::lock;
 use softib_mad_protocol::{Client, Message, PortId, Ports, Registration, Role, Statistics};
 use softib_wire::mad::Class;
 
-use super::dispatcher::{Dispatcher, Sink, lock};
+use super::dispatcher::{Dispatcher, Sink};
 use super::{Agent, Sender};
 use crate::{Host, Result};
 

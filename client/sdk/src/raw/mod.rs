@@ -23,7 +23,7 @@ mod send_queue;
 mod shared_receive_queue;
 mod strict;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+pub(crate) use softib_ipc::lock;
 
 pub use channel::CompletionChannel;
 pub use completion_queue::{CompletionQueue, CompletionQueueOptions};
@@ -35,9 +35,3 @@ pub use queue_pair::{QueuePair, QueuePairOptions, Receives};
 pub use receive_queue::ReceiveBatch;
 pub use send_queue::SendBatch;
 pub use shared_receive_queue::{SharedReceiveQueue, SharedReceiveQueueOptions};
-
-/// A panic in a caller's closure leaves nothing half changed, so poisoning is ignored.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

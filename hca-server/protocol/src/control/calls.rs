@@ -2,16 +2,6 @@
 
 use super::*;
 
-/// A request, tied to the type of its answer.
-pub trait Call: Into<Request> {
-    type Output;
-
-    /// Takes this call's output from a reply; `None` if the reply is to another call.
-    fn output(reply: Reply) -> Option<Self::Output>;
-
-    fn reply(output: Self::Output) -> Reply;
-}
-
 /// What the server sends back.
 pub type Answer = Result<Reply, Refusal>;
 
@@ -28,52 +18,7 @@ impl softib_ipc::channel::Protocol for Hca {
     }
 }
 
-macro_rules! calls {
-    ($($call:ident -> $output:ty,)*) => {
-        messages! {
-            pub enum Request {
-                $($call($call),)*
-            }
-
-            pub enum Reply {
-                $($call($output),)*
-            }
-        }
-
-        impl Request {
-            pub fn name(&self) -> &'static str {
-                match self {
-                    $(Self::$call(_) => stringify!($call),)*
-                }
-            }
-        }
-
-        $(
-            impl From<$call> for Request {
-                fn from(call: $call) -> Self {
-                    Self::$call(call)
-                }
-            }
-
-            impl Call for $call {
-                type Output = $output;
-
-                fn output(reply: Reply) -> Option<$output> {
-                    match reply {
-                        Reply::$call(output) => Some(output),
-                        _ => None,
-                    }
-                }
-
-                fn reply(output: $output) -> Reply {
-                    Reply::$call(output)
-                }
-            }
-        )*
-    };
-}
-
-calls! {
+softib_ipc::calls! {
     // These need no open adapter.
     ListAdapters -> Page<AdapterInfo>,
     QueryAdapter -> AdapterAttributes,

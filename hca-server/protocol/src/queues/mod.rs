@@ -38,7 +38,7 @@ pub const MAX_INLINE_BYTES: usize = 1024;
 /// The longest message.
 pub const MAX_MESSAGE_BYTES: u32 = 1 << 31;
 /// The room at the head of a datagram's receive buffer for its global route header.
-pub const GRH_BYTES: u32 = 40;
+pub const GRH_BYTES: u32 = softib_wire::grh::GlobalRoute::BYTES as u32;
 /// The size and alignment of an atomic operation's operand.
 pub const ATOMIC_BYTES: u32 = 8;
 /// How many queue pairs a fabric has room for. Each has a *slot* below this, its doorbell's number.

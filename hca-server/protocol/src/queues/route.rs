@@ -5,22 +5,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// Where packets go and which port they leave by: the contents of an address handle, or of a
 /// connected queue pair's path.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    rkyv::Archive,
-    rkyv::Serialize,
-    rkyv::Deserialize
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 #[repr(C)]
 pub struct Route {
     /// With `source_gid_index`, `flow_label`, `hop_limit` and `traffic_class`: only when global.

@@ -33,6 +33,7 @@ pub use memory::Process;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use softib_hca_protocol::queues::{Board, Pending};
+use softib_ipc::lock;
 use softib_ipc::memory::{SharedMemory, View};
 use softib_ipc::store::{Journal, Store};
 use softib_runtime::{Binding, Logbook};
@@ -223,10 +224,4 @@ fn share_out_processors(board: &Board) -> io::Result<Vec<CpuSet>> {
         board.assign(processor, desk as u8);
     }
     Ok(desks)
-}
-
-/// A panic ends the process, so no lock is ever poisoned for long.
-#[inline]
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -80,8 +80,8 @@ fn a_bad_filter_or_file_is_refused_before_anything_starts() {
     for (options, complaint) in [
         ("--capture a --capture-filter hots=host1", "did you mean `host`?"),
         ("--capture a --capture-filter host=host3", "no host `host3`"),
-        ("--capture a --capture-filter operation=rite", "there are send, write"),
-        ("--capture a --capture-filter qp=0x1000000", "up to 0xffffff"),
+        ("--capture a --capture-filter operation=rite", "did you mean `write`?"),
+        ("--capture a --capture-filter qp=0x1000000", "from 0 to 16777215"),
         ("--capture missing/a", "cannot write missing/a"),
     ] {
         softib_integration::run(options, "true").fails().says(complaint);

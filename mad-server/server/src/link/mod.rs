@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use softib_mad_protocol::{Address, PortId};
 use softib_subnet::{Flow, LinkLayer, Loss, Port, Route, Subnet};
 use softib_tap::Tap;
+use softib_wire::grh::GlobalRoute;
 use softib_wire::mad::{Class, MAD_SIZE, Mad};
 use softib_wire::{Gid, Lid, PKey, QKey, Qpn};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -15,7 +16,7 @@ use self::tapped::Departure;
 
 /// A MAD with its local route, base transport and datagram headers, and its invariant CRC.
 const PACKET_BYTES: u64 = MAD_SIZE as u64 + 8 + 12 + 8 + 4;
-const GLOBAL_HEADER_BYTES: u64 = 40;
+const GLOBAL_HEADER_BYTES: u64 = GlobalRoute::BYTES as u64;
 
 /// A queue pair's number and keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]

@@ -26,7 +26,7 @@ impl Capture {
     /// Ends on a signal, with the fabric, or when the count is reached.
     pub fn run(self) -> Result<()> {
         let location = Location::current();
-        let filter = capture::filter(&self.filter, &location.hosts()?)?;
+        let filter = softib_faults::capture_filter(&self.filter, &location.hosts()?)?;
         let file = capture::open(&self.file)?;
         let signals = Signals::take();
         let running = location.capture(file, filter)?;

@@ -130,7 +130,7 @@ impl FabricOptions {
             default_locked_memory: config.default_locked_memory(),
             locked_memory_by_host: config.locked_memory_by_host(&hosts)?,
         };
-        let filter = capture::filter(&self.capture_filter, &hosts)?;
+        let filter = softib_faults::capture_filter(&self.capture_filter, &hosts)?;
         let capture = self.capture.map(|path| (path, filter));
         let faults = match self.faults.or(config.faults()) {
             Some(path) => faults::read(&path, &blueprint::open_subnet(subnet.as_fd())?)?,

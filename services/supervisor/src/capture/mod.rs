@@ -7,14 +7,14 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
-use softib_ipc::parcel;
+use softib_ipc::{lock, parcel};
 use softib_runtime::capture::{Filter, Summary};
 use softib_runtime::control::Reply;
 use softib_runtime::{Explanation, LinkLayer, Logbook, Severity};
@@ -55,15 +55,14 @@ impl Recorder {
         let recorder = self.clone();
         let thread =
             thread::Builder::new().spawn(move || recorder.run(file.into(), &filter, client));
-        *self.thread.lock().unwrap_or_else(PoisonError::into_inner) =
-            Some(thread.inspect_err(|_| self.release())?);
+        *lock(&self.thread) = Some(thread.inspect_err(|_| self.release())?);
         Ok(())
     }
 
     /// Call it once the servers are gone: it writes their last packets.
     pub(crate) fn finish(&self) {
         self.fabric_has_ended.store(true, Release);
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let thread = lock(&self.thread).take();
         let deadline = Instant::now() + TIME_TO_FLUSH;
         while thread.as_ref().is_some_and(|thread| !thread.is_finished())
             && Instant::now() < deadline
