@@ -37,6 +37,7 @@ pub enum Syndrome {
     Access,
     /// A remote operational error, or a code that is reserved.
     Operation,
+    InvalidDatagram,
 }
 
 impl Syndrome {
@@ -51,6 +52,7 @@ impl Syndrome {
             Self::InvalidRequest => 0x61,
             Self::Access => 0x62,
             Self::Operation => 0x63,
+            Self::InvalidDatagram => 0x64,
         }
     }
 
@@ -61,6 +63,7 @@ impl Syndrome {
             0x60 => Self::OutOfSequence,
             0x61 => Self::InvalidRequest,
             0x62 => Self::Access,
+            0x64 => Self::InvalidDatagram,
             _ => Self::Operation,
         }
     }
@@ -76,6 +79,8 @@ pub struct Headers {
     pub pkey: PKey,
     pub destination: Qpn,
     pub psn: Psn,
+    /// Reliable datagrams and their answers: the end-to-end context that they go to.
+    pub context: Qpn,
     /// Datagrams.
     pub qkey: QKey,
     pub source: Qpn,
@@ -202,7 +207,11 @@ impl Headers {
     #[inline]
     fn extended(&mut self, fields: &mut impl Fields) {
         let kind = self.opcode.kind;
-        if self.opcode.is_datagram() {
+        if self.opcode.names_context() {
+            fields.word(&mut self.context.0);
+            self.context.0 &= LOW_24_BITS;
+        }
+        if self.opcode.names_source() {
             fields.word(&mut self.qkey.0);
             fields.word(&mut self.source.0);
             self.source.0 &= LOW_24_BITS;

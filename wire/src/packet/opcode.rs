@@ -8,6 +8,7 @@ pub enum Transport {
     #[default]
     ReliableConnection = 0x00,
     UnreliableConnection = 0x20,
+    ReliableDatagram = 0x40,
     UnreliableDatagram = 0x60,
     ExtendedReliableConnection = 0xa0,
 }
@@ -122,13 +123,14 @@ pub struct Opcode {
 }
 
 impl Opcode {
-    /// `None` for an opcode that is reserved, or of a transport that has no packets here.
+    /// `None` for an opcode that is reserved, or that nothing here sends or takes.
     #[inline]
     pub fn parse(byte: u8) -> Option<Self> {
         let (transport, kind) =
             (Transport::try_from(byte & 0xe0).ok()?, Kind::try_from(byte & 0x1f).ok()?);
         let exists = match transport {
             Transport::UnreliableConnection => kind <= WriteOnlyWithImmediate,
+            Transport::ReliableDatagram => kind <= FetchAndAdd,
             Transport::UnreliableDatagram => matches!(kind, SendOnly | SendOnlyWithImmediate),
             _ => true,
         };
@@ -146,7 +148,14 @@ impl Opcode {
     }
 
     #[inline]
-    pub(super) fn is_datagram(self) -> bool {
+    pub fn names_context(self) -> bool {
+        self.transport == Transport::ReliableDatagram
+    }
+
+    /// Whether it has the Q_Key and the number of the queue pair that sent it.
+    #[inline]
+    pub fn names_source(self) -> bool {
         self.transport == Transport::UnreliableDatagram
+            || self.names_context() && !self.kind.is_answer()
     }
 }

@@ -2,7 +2,7 @@ use std::net::IpAddr;
 
 use super::*;
 use crate::grh::GlobalRoute;
-use crate::{PKey, Psn, Qpn};
+use crate::{PKey, Psn, QKey, Qpn};
 
 fn roce(identification: u16) -> Envelope {
     let [source, destination] =
@@ -50,6 +50,33 @@ fn a_literal_packet_is_written_and_read() {
     ];
     assert_eq!(packet, literal.as_flattened());
     assert_eq!(Headers::parse(&packet), Ok((headers, 32..37)));
+}
+
+#[test]
+fn a_reliable_datagram_names_its_context_before_its_source() {
+    let literal = [
+        [0x44, 0, 0xff, 0xff],
+        [0, 0, 0, 0x11],
+        [0, 0, 0, 7],
+        [0, 0x0a, 0x0b, 0x0c],
+        [1, 2, 3, 4],
+        [0, 0, 0, 0x12],
+        [0; 4],
+    ];
+    let headers = Headers {
+        opcode: Opcode { transport: Transport::ReliableDatagram, kind: Kind::SendOnly },
+        pkey: PKey::DEFAULT,
+        destination: Qpn(0x11),
+        psn: Psn(7),
+        context: Qpn(0x0a_0b0c),
+        qkey: QKey(0x0102_0304),
+        source: Qpn(0x12),
+        ..Headers::default()
+    };
+    let mut packet = vec![0; Headers::packet_size(headers.opcode, 0)];
+    headers.emit(&mut packet, 0);
+    assert_eq!(packet, literal.as_flattened());
+    assert_eq!(Headers::parse(&packet), Ok((headers, 24..24)));
 }
 
 #[test]

@@ -160,6 +160,7 @@ pub fn read_answer(headers: &Headers) -> Answer {
         Syndrome::NotReady { timer } => Answer::NotReady { psn, timer },
         Syndrome::OutOfSequence => Answer::OutOfSequence(psn),
         Syndrome::InvalidRequest => Answer::Rejected { psn, why: Rejection::InvalidRequest },
+        Syndrome::InvalidDatagram => Answer::Rejected { psn, why: Rejection::InvalidDatagram },
         Syndrome::Access => Answer::Rejected { psn, why: Rejection::Access },
         Syndrome::Operation => Answer::Rejected { psn, why: Rejection::Operation },
     }
