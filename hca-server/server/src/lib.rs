@@ -12,6 +12,9 @@ mod state;
 
 use softib_runtime::{Outcome, Startup};
 use softib_subnet::Subnet;
+/// For the micro-benchmark of the key check.
+#[doc(hidden)]
+pub use state::{MemoryKey, Purpose};
 
 pub fn serve(startup: Startup) -> Outcome {
     let Startup { settings, subnet, logbook, tap, link, readiness, .. } = startup;

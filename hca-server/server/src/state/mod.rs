@@ -4,11 +4,13 @@
 //! progress arrays beside them. To change a table (a queue pair fails, a window is bound), an
 //! engine pauses the others too.
 
+mod key_check;
 mod keys;
 mod notices;
 mod queue_pair;
 mod queues;
 
+pub use key_check::{Grant, Purpose, find_key};
 pub use keys::{Backing, KeyKind, MemoryKey};
 pub use notices::{Notice, Notices, Subject};
 pub use queue_pair::{Address, Attachment, HeldReceive, Path, QueuePair, Receiver, Sender};

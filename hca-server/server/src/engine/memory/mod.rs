@@ -4,6 +4,5 @@ mod keys;
 mod mover;
 mod process;
 
-pub(super) use keys::{Purpose, find_key};
 pub(super) use mover::{Buffers, Fault, Mover, Order, Span};
 pub use process::Process;

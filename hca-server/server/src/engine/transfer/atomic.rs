@@ -13,10 +13,10 @@ use softib_wire::Psn;
 use super::Arrival;
 use super::respond::Trouble;
 use crate::engine::batch::{Batch, Interruption};
-use crate::engine::memory::{Purpose, Span};
+use crate::engine::memory::Span;
 use crate::engine::world::Pair;
 use crate::engine::{Process, World, lock};
-use crate::state::PendingAtomic;
+use crate::state::{PendingAtomic, Purpose};
 
 pub struct PlannedAtomic<'a> {
     pending: PendingAtomic,
@@ -61,7 +61,8 @@ pub fn apply_pending_atomic(world: &World, step: &Step<'_>) {
         Purpose { side: Side::Remote, domain, queue_pair, needed: Access::REMOTE_ATOMIC },
         Vec::new(),
     );
-    if let Ok(grant) = purpose.check(world, target.key, target.address, ATOMIC_BYTES.into())
+    if let Ok(grant) =
+        purpose.check(&world.state.keys, target.key, target.address, ATOMIC_BYTES.into())
         && grant.spans(world, 0, ATOMIC_BYTES, &mut spans).is_ok()
     {
         world.process(grant.row.context).and_then(|owner| write(&spans, owner, value));

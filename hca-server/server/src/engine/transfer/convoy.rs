@@ -10,8 +10,9 @@ use softib_transport::{Requests, packets_for};
 
 use crate::engine::World;
 use crate::engine::batch::{Batch, SLICE_BYTES};
-use crate::engine::memory::{Order, Purpose, Span};
+use crate::engine::memory::{Order, Span};
 use crate::engine::queues::Request;
+use crate::state::Purpose;
 
 /// Memory in one piece that a key has been found to open.
 #[derive(Clone, Copy)]

@@ -5,9 +5,8 @@ use softib_hca_protocol::queues::{Access, Cause, KeyProblem, SendHeader, SendOpc
 use softib_ipc::store::Key;
 
 use crate::engine::batch::Batch;
-use crate::engine::memory::{Purpose, find_key};
 use crate::engine::queues::Request;
-use crate::state::{Backing, KeyKind, MemoryKey, QueuePair};
+use crate::state::{Backing, KeyKind, MemoryKey, Purpose, QueuePair, find_key};
 
 fn refuse(key: u32) -> impl Fn(KeyProblem) -> Cause {
     move |problem| Cause::Key { side: Side::Local, key, problem }
@@ -41,7 +40,8 @@ impl Batch<'_> {
         domain: u64,
         through: Key<QueuePair>,
     ) -> Result<(), KeyProblem> {
-        let (state, (found, row)) = (&self.world.state, find_key(self.world, key, side, domain)?);
+        let (state, (found, row)) =
+            (&self.world.state, find_key(&self.world.state.keys, key, side, domain)?);
         require(
             matches!(row.kind, KeyKind::FAST_REGION | KeyKind::WINDOW_2),
             KeyProblem::WrongKind,
@@ -59,8 +59,9 @@ impl Batch<'_> {
     fn bind(&self, header: &SendHeader) -> Result<(), Cause> {
         let (world, domain, (length, access)) =
             (self.world, self.pair.row.domain, header.described());
-        let (window, mut row) = find_key(world, header.remote_key, Side::Remote, domain)
-            .map_err(refuse(header.remote_key))?;
+        let (window, mut row) =
+            find_key(&world.state.keys, header.remote_key, Side::Remote, domain)
+                .map_err(refuse(header.remote_key))?;
         let is_zero_based = access.contains(Access::ZERO_BASED);
         let fits = if row.kind == KeyKind::WINDOW_2 {
             length > 0
@@ -74,7 +75,7 @@ impl Batch<'_> {
             | if access.lets_peers_write() { Access::LOCAL_WRITE } else { Access::empty() };
         let purpose = Purpose { side: Side::Local, domain, queue_pair: self.pair.key, needed };
         let grant = (length > 0)
-            .then(|| purpose.check(world, header.handle, header.remote_address, length))
+            .then(|| purpose.check(&world.state.keys, header.handle, header.remote_address, length))
             .transpose()
             .map_err(refuse(header.handle))?;
         world.state.unbind_window(self.step, window);

@@ -11,9 +11,9 @@ use super::Arrival;
 use super::respond::Trouble;
 use crate::engine::batch::{Batch, Heading, Interruption, Planning};
 use crate::engine::explain;
-use crate::engine::memory::{Order, Purpose};
+use crate::engine::memory::Order;
 use crate::engine::queues::{Staged, Taken};
-use crate::state::Subject;
+use crate::state::{Purpose, Subject};
 
 /// A message that goes to its receiver inside the completion, which saves a system call.
 #[derive(Clone, Copy)]
@@ -131,8 +131,9 @@ impl<'a> Batch<'a> {
     /// Only memory that the server has not mapped is worth it.
     #[inline]
     fn carry(&self, purpose: &Purpose, piece: Piece, offset: u32, length: u32) -> Option<Carried> {
-        let grant =
-            purpose.check(self.world, piece.key, piece.address, piece.length.into()).ok()?;
+        let grant = purpose
+            .check(&self.world.state.keys, piece.key, piece.address, piece.length.into())
+            .ok()?;
         // It is read at once, so it must not pass a read whose copy is only planned.
         if self.mover.fetches()
             || offset + length > piece.length

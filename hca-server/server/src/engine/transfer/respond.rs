@@ -11,10 +11,11 @@ use softib_transport::{
 
 use super::Arrival;
 use crate::engine::batch::{Batch, Heading, Interruption, Planning};
-use crate::engine::memory::{Fault, Order, Purpose};
+use crate::engine::memory::{Fault, Order};
 use crate::engine::queues::Inbox;
 use crate::engine::world::Pair;
 use crate::engine::{Process, explain};
+use crate::state::Purpose;
 
 #[derive(Clone, Copy)]
 pub enum Reply {
@@ -253,7 +254,7 @@ impl<'a> Batch<'a> {
         let refuse =
             |problem| Trouble::Refused(Rejection::Access, purpose.cause(target.key, problem));
         let grant = purpose
-            .check(world, target.key, target.address, target.length.into())
+            .check(&world.state.keys, target.key, target.address, target.length.into())
             .map_err(refuse)?;
         grant.spans(world, offset, length, &mut self.far).map_err(refuse)?;
         let is_relaxed = world.strict && grant.row.access.contains(Access::RELAXED_ORDERING);
