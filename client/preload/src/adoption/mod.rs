@@ -65,7 +65,7 @@ pub fn register(
     let plain = Memory::Range { address, length };
     let Some(mut adoptions) = adoptions() else { return register(plain) };
     let range = address as usize..address.saturating_add(length) as usize;
-    let may_place = !access.contains(Access::ON_DEMAND) && !context.attributes().strict;
+    let may_place = !access.contains(Access::ON_DEMAND);
     let placed = may_place.then(|| adoptions.place(context, &range)).flatten();
     let made = register(placed.as_ref().map_or(plain, |&(ref part, placement)| {
         let (skipped, mapped) = ((part.start - range.start) as u64, part.len() as u64);

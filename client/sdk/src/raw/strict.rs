@@ -7,11 +7,9 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::hash::Hasher;
 use std::ops::Range;
 use std::ptr;
 
-use rustc_hash::FxHasher;
 use softib_hca_protocol::ProtectionDomainHandle;
 use softib_hca_protocol::queues::{Piece, SendFlags, SendHeader, SendOpcode};
 use softib_runtime::{Explanation, Severity};
@@ -132,22 +130,34 @@ impl Context {
         let length = piece.length as usize;
         let head = length.min(WATCHED_BYTES);
         let tail = (length - head).min(WATCHED_BYTES);
-        let (mut hasher, mut copy) = (FxHasher::default(), [0; WATCHED_BYTES]);
-        for (offset, bytes) in
-            [(0, head), (length - tail, tail)].into_iter().filter(|part| part.1 != 0)
-        {
-            // SAFETY: the bytes lie in a region, which whoever registered it keeps mapped.
-            unsafe {
-                ptr::copy_nonoverlapping(
-                    ptr::with_exposed_provenance(start + offset),
-                    copy.as_mut_ptr(),
-                    bytes,
-                )
-            };
-            hasher.write(&copy[..bytes]);
+        let mut lanes = Lanes::default();
+        for (offset, bytes) in [(0, head), (length - tail, tail)] {
+            for at in (0..bytes).step_by(size_of::<Lanes>()) {
+                let mut words = Lanes::default();
+                let source = ptr::with_exposed_provenance::<u8>(start + offset + at);
+                // SAFETY: the bytes lie in a region, which whoever registered it keeps mapped.
+                unsafe {
+                    match bytes - at {
+                        few if few < size_of::<Lanes>() => {
+                            ptr::copy_nonoverlapping(source, words.as_mut_ptr().cast(), few)
+                        }
+                        _ => words = source.cast::<Lanes>().read_unaligned(),
+                    }
+                }
+                lanes = std::array::from_fn(|lane| mix(lanes[lane], words[lane]));
+            }
         }
-        Some(hasher.finish())
+        Some(lanes.into_iter().fold(0, mix))
     }
+}
+
+/// Digests that do not wait for one another's multiplications.
+type Lanes = [u64; 8];
+
+/// A change of either argument alone always changes the result.
+#[inline]
+fn mix(digest: u64, word: u64) -> u64 {
+    (digest.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 #[cfg(test)]

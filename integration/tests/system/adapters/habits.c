@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define BYTES 4096
 #define CHECK(condition) ((condition) ? (void)0 : (perror(#condition), exit(2)))
@@ -80,6 +82,8 @@ int main(int argc, char **argv)
         return 0;
     if (has("unmap"))
         munmap(memory, BYTES);
+    if (has("free"))
+        syscall(SYS_munmap, memory, BYTES); /* As free() does it: past any preloaded library. */
     CHECK(!ibv_destroy_qp(qp) && !ibv_dereg_mr(mr) && !ibv_destroy_cq(cq) && !ibv_dealloc_pd(pd));
     return ibv_close_device(context);
 }

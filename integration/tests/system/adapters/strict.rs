@@ -27,6 +27,7 @@ fn what_works_by_luck_fails_a_strict_run_only() {
         ("overwrite", "were changed after their work request was posted"),
         ("lkey", "is the region's lkey"),
         ("unmap", "was unmapped while it was still registered"),
+        ("free", "was unmapped while it was still registered"),
         (
             "small-queue",
             "holds 4 completions, but with this queue pair its feeders have room for 8",

@@ -39,11 +39,6 @@ fn the_setting_turns_adoption_off_or_extends_it_to_threads() {
 }
 
 #[test]
-fn strict_mode_adopts_nothing() {
-    check(&Fabric::start("--strict"), "nothing").succeeds();
-}
-
-#[test]
 fn closing_the_adapter_gives_pages_back_and_frees_the_rest_without_complaint() {
     let fabric = Fabric::start("");
     check(&fabric, "closing").succeeds();
