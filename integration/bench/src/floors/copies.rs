@@ -11,13 +11,18 @@ use crate::row::{Figure, Unit, size_name};
 const BOUNCE_BYTES: usize = 256 << 10;
 /// How much is copied between looks at the clock.
 const BATCH_BYTES: usize = 1 << 20;
+const PAGE_BYTES: usize = 4096;
 
 pub fn memcpy(size: usize) -> Figure {
     Figure::new(format!("memcpy, {}", size_name(size)), Unit::BytesPerSecond, move |bench| {
-        let (source, mut target) = (vec![1u8; size], vec![2u8; size]);
+        // As in registered buffers, both begin at a page: other distances can be much slower.
+        let mut memory = vec![1u8; 2 * size + 2 * PAGE_BYTES];
+        let start = memory.as_ptr().align_offset(PAGE_BYTES);
+        let (source, target) = memory[start..].split_at_mut(size.next_multiple_of(PAGE_BYTES));
+        let (source, target) = (&source[..size], &mut target[..size]);
         let copies = BATCH_BYTES.div_ceil(size);
         bench.rate(|| {
-            (0..copies).for_each(|_| black_box(&mut target).copy_from_slice(black_box(&source)));
+            (0..copies).for_each(|_| black_box(&mut *target).copy_from_slice(black_box(source)));
             Ok(copies * size)
         })
     })

@@ -17,6 +17,11 @@ use super::process::{Direction, MAX_RANGES, Process, range};
 const TAIL_BYTES: u32 = 8;
 const KEPT_BYTES: usize = 512 << 10;
 const PAGE_BYTES: usize = 4096;
+/// On some AMD processors the string instruction that the C library uses for long copies is twenty
+/// times slower if the target lies so many bytes further into its page than the source, as two
+/// buffers from `malloc` often do. Up to the second size, the library copies with vectors.
+const ALIASING_LEADS: Range<usize> = 1..32;
+const VECTOR_COPY_BYTES: usize = 2048;
 
 /// Bytes in the server's own address space, or in a client's.
 #[derive(Clone, Copy, Debug)]
@@ -352,8 +357,17 @@ impl<'a> Mover<'a> {
 
 #[inline]
 fn copy_mapped(copy: &Copy) {
+    let (from, to, length) = (copy.from.pointer(), copy.to.pointer(), copy.from.length as usize);
     // SAFETY: both spans are mapped while the mover lives, and have the same length.
-    unsafe { ptr::copy(copy.from.pointer(), copy.to.pointer(), copy.from.length as usize) };
+    let copy_part = |start, bytes| unsafe { ptr::copy(from.add(start), to.add(start), bytes) };
+    let lead = to.addr().wrapping_sub(from.addr()) % PAGE_BYTES;
+    if length > VECTOR_COPY_BYTES && ALIASING_LEADS.contains(&lead) {
+        for start in (0..length).step_by(VECTOR_COPY_BYTES) {
+            copy_part(start, VECTOR_COPY_BYTES.min(length - start));
+        }
+    } else {
+        copy_part(0, length);
+    }
     fence(Ordering::Release);
 }
 
