@@ -21,6 +21,8 @@ use crate::{Error, Result};
 /// How long [`CompletionQueue::wait`] polls without a pause, and its longest pause after that.
 const SPIN: Duration = Duration::from_micros(500);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// Reading the clock takes longer than an empty poll.
+const POLLS_BETWEEN_CLOCKS: u32 = 8;
 
 #[derive(Clone, Debug)]
 pub struct CompletionQueue(Arc<Shared>);
@@ -128,15 +130,13 @@ impl CompletionQueue {
     /// Polls until there is a completion: hard at first, then with naps. To sleep until the very
     /// moment, use a [`CompletionChannel`].
     pub fn wait(&self, timeout: Duration) -> Result<Completion> {
-        if let Some(completion) = self.poll().or_else(|| self.take()) {
-            return Ok(completion);
-        }
-        let start = Instant::now();
+        let mut start = None;
         loop {
-            let waited = start.elapsed();
-            if let Some(completion) = self.poll() {
+            if let Some(completion) = (0..POLLS_BETWEEN_CLOCKS).find_map(|_| self.poll()) {
                 return Ok(completion);
-            } else if waited >= timeout {
+            }
+            let waited = start.get_or_insert_with(Instant::now).elapsed();
+            if waited >= timeout {
                 return Err(Error::TimedOut(timeout));
             } else if waited > SPIN {
                 self.context().raw().connection().check_alive()?;

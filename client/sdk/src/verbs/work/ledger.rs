@@ -1,5 +1,6 @@
 //! What the requests in flight own.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -22,9 +23,10 @@ pub(crate) struct Ledger {
 
 #[derive(Debug, Default)]
 pub(crate) struct Book {
-    entries: FxHashMap<u32, Entry>,
-    /// Of a send queue: no request before this one is in flight.
-    oldest: u32,
+    /// The requests just before `next`, in order.
+    entries: VecDeque<Entry>,
+    /// Earlier receives: those of a shared queue can complete in any order.
+    overtaken: FxHashMap<u32, Entry>,
     next: u32,
 }
 
@@ -58,7 +60,8 @@ impl Ledger {
     #[inline]
     pub(super) fn next_ticket(&self, book: &mut Book) -> u64 {
         // A shared receive can wait while the count comes round.
-        while self.queue == Queue::Receive && book.entries.contains_key(&book.next) {
+        while !book.overtaken.is_empty() && book.overtaken.contains_key(&book.next) {
+            book.overtake(book.entries.len());
             book.next = book.next.wrapping_add(1);
         }
         u64::from(self.number) << u32::BITS | u64::from(book.next)
@@ -69,31 +72,42 @@ impl Ledger {
     #[inline]
     pub fn settle(&self, ticket: u64, succeeded: bool) -> Option<Entry> {
         let (mut book, number) = (self.open(), ticket as u32);
-        let entry = book.entries.remove(&number)?;
-        if self.queue == Queue::Send {
-            while book.oldest != number {
-                let oldest = book.oldest;
-                book.entries.remove(&oldest).inspect(|earlier| earlier.completed(true));
-                book.oldest = oldest.wrapping_add(1);
-            }
-            book.oldest = number.wrapping_add(1);
-            entry.completed(succeeded);
+        let earlier = number.wrapping_sub(book.oldest()) as usize;
+        if earlier >= book.entries.len() {
+            return book.overtaken.remove(&number);
         }
-        Some(entry)
+        match self.queue {
+            _ if earlier == 0 => {}
+            Queue::Send => book.entries.drain(..earlier).for_each(|entry| entry.completed(true)),
+            Queue::Receive => book.overtake(earlier),
+        }
+        book.entries.pop_front().inspect(|entry| entry.completed(succeeded))
     }
 }
 
 impl Book {
     #[inline]
     pub(super) fn enter(&mut self, entry: Entry) {
-        self.entries.insert(self.next, entry);
+        self.entries.push_back(entry);
         self.next = self.next.wrapping_add(1);
     }
 
     /// Drops every request, once the adapter has let go of them.
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.oldest = self.next;
+        self.overtaken.clear();
+    }
+
+    #[inline]
+    fn oldest(&self) -> u32 {
+        self.next.wrapping_sub(self.entries.len() as u32)
+    }
+
+    #[cold]
+    fn overtake(&mut self, count: usize) {
+        let oldest = self.oldest();
+        let numbers = (0..).map(|index| oldest.wrapping_add(index));
+        self.overtaken.extend(numbers.zip(self.entries.drain(..count)));
     }
 }
 

@@ -58,6 +58,9 @@ impl Parts {
         context: &Context,
         post: impl FnOnce(&[Piece]) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
+        if let (Some(part), []) = (&self.first, &self.rest[..]) {
+            return post(&[part.piece_in(context)?]);
+        }
         let mut pieces = ArrayVec::<Piece, MAX_PIECES>::new();
         for part in self.iter() {
             let too_many = || queues::PostError::TooManyPieces {
