@@ -229,7 +229,18 @@ impl SharedMemory {
         Ok(())
     }
 
-    /// Asks the processor to get the cache line at `offset` ready for a write. It changes nothing.
+    /// Asks the processor to fetch the cache line at `offset`. It changes nothing.
+    #[inline]
+    pub fn prefetch(&self, offset: usize) {
+        let _line = self.as_ptr().wrapping_add(offset);
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: a prefetch neither faults nor has an effect, whatever its address.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(_line.cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+    }
+
+    /// Like [`prefetch`](Self::prefetch), for a line that is to be written.
     #[inline]
     pub fn prefetch_for_writing(&self, offset: usize) {
         let _line = self.as_ptr().wrapping_add(offset);

@@ -115,6 +115,7 @@ impl CompletionRing {
     pub fn poll(&mut self, most: usize, mut take: impl FnMut(Polled<'_>)) -> usize {
         let (tail, mut taken, mut fed_by) = (self.ring.tail(), 0, None);
         if tail == self.head {
+            self.ring.expect(tail);
             return 0;
         }
         while taken < most && self.head != tail {

@@ -1,7 +1,7 @@
 //! How a client gets an engine to work for it.
 
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use softib_ipc::memory::{MemoryError, SharedMemory, View};
 use softib_ipc::shared_struct;
 
 use super::hand_off::Habits;
+use super::ring::Line;
 use super::{Board, Pending, SLOTS};
 
 shared_struct! {
@@ -17,6 +18,8 @@ shared_struct! {
     pub struct DoorbellPage {
         /// The slots of the queue pairs that want an engine's attention.
         pub slots: Pending,
+        /// Nonzero while an engine spins on `slots`, so that nobody has to be told.
+        pub is_watched: Line,
         /// For the client alone: how far each send ring's entries are free again.
         released: [AtomicU32; SLOTS],
     }
@@ -47,13 +50,23 @@ impl Doorbell {
     #[inline]
     pub fn ring(&self, slot: u32) {
         let was_served = self.page.slots.insert(slot);
+        if self.is_watched() {
+            return self.watched();
+        }
         Habits::with(|habits| habits.posted(&self.board, self.client, was_served));
     }
 
     /// Says that a poll found nothing. The thread may give up its processor.
     #[inline]
     pub fn idle(&self) {
-        Habits::with(|habits| habits.idle(&self.board, self.client, !self.page.slots.is_empty()));
+        let unserved = !self.is_watched() && !self.page.slots.is_empty();
+        Habits::with(|habits| habits.idle(&self.board, self.client, unserved));
+    }
+
+    /// Pairs with the engine's fence between ceasing to watch and its last look.
+    #[inline]
+    fn is_watched(&self) -> bool {
+        self.page.is_watched.word.load(SeqCst) != 0
     }
 
     /// Waits until the engines have acted on every ring of this bell. They may be kept busy by

@@ -130,6 +130,7 @@ impl Habits {
             self.hand_off(desk);
         } else if self.empty_polls.get() < self.patience.get() {
             self.empty_polls.set(self.empty_polls.get() + 1);
+            std::hint::spin_loop();
         } else if !self.armed.take() {
             self.give_way();
         }

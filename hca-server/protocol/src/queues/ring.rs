@@ -11,6 +11,8 @@ use super::{
     CARRIED_BYTES, Completion, MAX_INLINE_BYTES, MAX_PIECES, Piece, ReceiveHeader, SendHeader,
 };
 
+const LINE_BYTES: usize = size_of::<Line>();
+
 /// A place in one of a client's segments.
 #[derive(
     Clone,
@@ -246,6 +248,15 @@ impl Ring {
         let (memory, offset) = self.locate(position, within);
         let written = memory.write(offset, value);
         debug_assert!(written.is_ok());
+    }
+
+    /// Fetches an entry that is not published yet, so that its cache lines and the tail's come
+    /// from the producer's processor together, not one after the other.
+    #[inline]
+    pub fn expect(&self, position: u32) {
+        let (memory, offset) = self.locate(position, 0);
+        memory.prefetch(offset);
+        memory.prefetch(offset + (self.geometry.stride as usize).min(2 * LINE_BYTES) - 1);
     }
 
     pub(super) fn check_pieces(&self, pieces: &[Piece]) -> Result<(), PostError> {

@@ -20,12 +20,19 @@ pub struct Agenda {
     ready: VecDeque<u32>,
     /// A bit for each slot in `ready`.
     is_ready: Vec<u64>,
+    /// A slot that goes behind those that are added before the next turn.
+    unfinished: Option<u32>,
     timers: BinaryHeap<Reverse<(u64, Task)>>,
 }
 
 impl Default for Agenda {
     fn default() -> Self {
-        Self { ready: VecDeque::new(), is_ready: vec![0; SLOTS / 64], timers: BinaryHeap::new() }
+        Self {
+            ready: VecDeque::new(),
+            is_ready: vec![0; SLOTS / 64],
+            unfinished: None,
+            timers: BinaryHeap::new(),
+        }
     }
 }
 
@@ -39,13 +46,20 @@ impl Agenda {
         }
     }
 
+    /// Adds the slot that has just had its turn.
+    #[inline]
+    pub fn add_unfinished(&mut self, slot: u32) {
+        self.unfinished.replace(slot).inspect(|&earlier| self.add(earlier));
+    }
+
     #[inline]
     pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || self.unfinished.is_some()
     }
 
     #[inline]
     pub fn next_ready(&mut self) -> Option<u32> {
+        self.unfinished.take().inspect(|&slot| self.add(slot));
         self.ready
             .pop_front()
             .inspect(|slot| self.is_ready[*slot as usize / 64] &= !(1 << (slot % 64)))

@@ -14,6 +14,7 @@ use softib_ipc::store::{Key, Step};
 
 use super::agenda::{Agenda, Task};
 use super::memory::{Buffers, Fault, Mover, Order, Span};
+use super::pace::Effort;
 use super::packets::{self, Arrivals, Cursor, Departure, Frame};
 use super::queues::{Inbox, Outbox, Staged};
 use super::transfer::{Carried, Peer, PlannedAtomic};
@@ -86,6 +87,8 @@ pub struct Bench {
     pub leaving_by: Option<Rc<Way>>,
     /// The time of the last timer that was set for kept packets.
     pub next_delivery: u64,
+    /// What the last batch did.
+    pub effort: Effort,
     pub desk: u8,
 }
 
@@ -168,7 +171,7 @@ pub fn run(
     if is_tapped && !is_alone {
         return Rest::Unusual;
     }
-    let [near, far] = std::mem::take(&mut tools.spans).map(recycle);
+    let [near, far] = std::mem::take(&mut tools.spans);
     let mut batch = Batch {
         world,
         step,
@@ -201,7 +204,8 @@ pub fn run(
     }
     batch.commit();
     arrivals.inspect(|arrivals| arrivals.cursor.set(batch.plan.cursor));
-    tools.spans = [std::mem::take(&mut batch.near), std::mem::take(&mut batch.far)].map(recycle);
+    tools.spans =
+        [recycle(std::mem::take(&mut batch.near)), recycle(std::mem::take(&mut batch.far))];
     drop(batch);
     if tools.bench.leaving_by.is_some() {
         packets::dispatch(world, tools, is_alone);
@@ -294,6 +298,9 @@ impl<'a> Batch<'a> {
 
     /// Counts the traffic, explains drops, and sets the timer.
     fn account(&mut self) {
+        let Plan { outward, back, burst: bursts, .. } = self.plan;
+        let (client, bytes) = (self.pair.row.context.index(), (outward.bytes + back.bytes) as u32);
+        self.bench.effort = Effort { client, bytes, bursts };
         if let Some(way) = &self.way {
             self.bench.ways.count(way, self.plan.outward.packets, self.plan.outward.bytes);
         }

@@ -13,6 +13,7 @@ mod agenda;
 mod batch;
 mod explain;
 mod memory;
+mod pace;
 mod packets;
 mod queues;
 mod runner;

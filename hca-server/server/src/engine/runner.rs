@@ -7,15 +7,13 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use softib_hca_protocol::queues::Desk;
 use softib_ipc::memory::{clock, futex};
 
-use super::World;
+use super::pace::Pace;
 use super::spare::{Load, Offer, Watch};
 use super::turn::Worker;
 
 /// For how many nanoseconds after its last work an engine stays runnable, yielding to all others,
 /// so that a client reaches it without a wake-up.
 const LINGER: u64 = 100_000;
-/// After how many nanoseconds of work an engine lets the threads that share its processor run.
-const STINT: u64 = 200_000;
 /// How often, in nanoseconds, the first engine looks at every client, whatever the board says.
 const SWEEP_INTERVAL: u64 = 200_000_000;
 
@@ -24,6 +22,7 @@ struct Runner<'a> {
     desk: &'a Desk,
     offer: &'a Offer,
     load: Load,
+    pace: Pace,
     pause_between_offers: u64,
     next_sweep: u64,
 }
@@ -34,28 +33,30 @@ pub fn run(worker: Worker<'_>, processors: &CpuSet) {
     let (crew, number) = (worker.crew, usize::from(worker.tools.bench.desk));
     let (desk, offer, next_sweep) =
         (&crew.board.desks[number], &crew.offers[number], if number == 0 { 0 } else { u64::MAX });
-    Runner { worker, desk, offer, load: Load::default(), pause_between_offers: 0, next_sweep }
-        .run();
+    let (load, pace) = Default::default();
+    Runner { worker, desk, offer, load, pace, pause_between_offers: 0, next_sweep }.run();
 }
 
 impl Runner<'_> {
     fn run(&mut self) {
         let (mut last_work, mut last_pause) = (0, 0);
         loop {
-            let now = clock::now();
+            // The clock comes second, since a client may be waiting.
+            let (has_worked, now) = (self.work(None), clock::now());
             self.keep_time(now);
-            let has_worked = self.work(None);
-            if has_worked && self.worker.tools.bench.agenda.has_ready() {
-                if now - last_pause > STINT {
+            if has_worked {
+                last_work = now;
+                self.pace.note(self.worker.tools.bench.effort, now);
+                self.load.note_turn(self.worker.crew, now);
+            }
+            if self.worker.tools.bench.agenda.has_ready() {
+                if self.pace.owes_pause(last_pause, now) {
                     self.step_aside();
                     last_pause = clock::now();
                 }
                 continue;
             }
             self.desk.busy.store(0, Relaxed);
-            if has_worked {
-                self.load.offer_if_busy(self.worker.crew, now);
-            }
             let sleeps_soon = self.desk.sleep_soon.load(Relaxed) != 0
                 && self.desk.sleep_soon.swap(0, Relaxed) != 0;
             if self.offer.is_open() {
@@ -63,7 +64,6 @@ impl Runner<'_> {
             } else if sleeps_soon || !has_worked && now - last_work > LINGER {
                 self.sleep();
             } else {
-                last_work = if has_worked { clock::now() } else { last_work };
                 self.step_aside();
             }
             last_pause = now;
@@ -107,10 +107,11 @@ impl Runner<'_> {
         self.desk.busy.store(1, Relaxed);
         let world = crew.share();
         crew.changed.drain(|slot| agenda.add(slot));
-        self.desk.clients.drain(|client| {
-            hear(&world, client, |slot| {
+        self.desk.clients.drain(|index| {
+            let Some(client) = world.clients.get(index) else { return };
+            client.hear(|slot| {
                 agenda.add(slot);
-                load.note(slot);
+                load.note_bell(index, slot);
             });
         });
         if let Some(watch) = watch {
@@ -125,10 +126,7 @@ impl Runner<'_> {
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_INTERVAL;
             let (world, agenda) = (self.worker.crew.share(), &mut self.worker.tools.bench.agenda);
-            world
-                .clients
-                .iter()
-                .for_each(|client| hear(&world, client.key.index(), |slot| agenda.add(slot)));
+            world.clients.iter().for_each(|client| client.hear(|slot| agenda.add(slot)));
         }
     }
 
@@ -157,12 +155,5 @@ impl Runner<'_> {
             futex::wait(&self.desk.asleep, 1, (until != u64::MAX).then(|| clock::until(until)));
         }
         self.desk.asleep.store(0, Relaxed);
-    }
-}
-
-#[inline]
-fn hear(world: &World, client: u32, rung: impl FnMut(u32)) {
-    if let Some(page) = world.clients.get(client).and_then(|client| client.doorbell.as_ref()) {
-        page.slots.drain(rung);
     }
 }

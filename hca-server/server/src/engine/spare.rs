@@ -2,12 +2,13 @@
 //!
 //! A hand-off costs two context switches. An engine that gets many of them offers their queue pairs
 //! to a sleeping engine. If that one finds nobody else wanting its processor, it spins on their
-//! send rings, and their clients stop ringing; it gives up as soon as somebody does want it.
+//! send rings, and their clients stop ringing; it gives up as soon as somebody does want it. Where
+//! the queue pairs are too many for that, it spins on their clients' doorbell pages.
 #![allow(unsafe_code)]
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
 use std::thread;
 
 use arrayvec::ArrayVec;
@@ -16,7 +17,7 @@ use softib_ipc::memory::clock;
 use super::agenda::Agenda;
 use super::{Crew, World, lock};
 
-/// The most queue pairs that one engine spins on.
+/// The most queue pairs, or clients, that one engine spins on.
 const MOST_WATCHED: usize = 16;
 /// An engine makes an offer after so many turns within so many nanoseconds.
 const BUSY: (u32, u64) = (64, 2_000_000);
@@ -34,14 +35,24 @@ const BRIEF: u64 = 30_000;
 /// takes the tail's cache line from a client that is busy posting.
 const STREAM: (u32, u64) = (3, 1500);
 
-type Slots = ArrayVec<u32, MOST_WATCHED>;
+/// How often a look goes over the charge before the engine sees to its other duties.
+const GLANCES: u32 = 32;
+
+type Few = ArrayVec<u32, MOST_WATCHED>;
+
+/// What an engine is asked to spin on.
+#[derive(Clone, Default)]
+struct Charge {
+    slots: Few,
+    clients: Few,
+}
 
 /// An offer to one engine.
 #[derive(Default)]
 pub struct Offer {
     is_open: AtomicBool,
-    /// The queue pairs; and before when no other offer is to be made.
-    terms: Mutex<(Slots, u64)>,
+    /// The charge; and before when no other offer is to be made.
+    terms: Mutex<(Charge, u64)>,
 }
 
 /// What an engine has lately been handed.
@@ -49,37 +60,77 @@ pub struct Offer {
 pub struct Load {
     since: u64,
     turns: u32,
-    slots: Slots,
-    has_too_many: bool,
+    slots: Seen,
+    clients: Seen,
+}
+
+/// Some numbers, unless they are too many.
+#[derive(Default)]
+struct Seen {
+    numbers: Few,
+    are_too_many: bool,
+}
+
+impl Seen {
+    #[inline]
+    fn note(&mut self, number: u32) {
+        self.are_too_many = self.are_too_many
+            || !self.numbers.contains(&number) && self.numbers.try_push(number).is_err();
+    }
+
+    fn few(&self) -> Option<Few> {
+        (!self.are_too_many && !self.numbers.is_empty()).then(|| self.numbers.clone())
+    }
 }
 
 impl Load {
     #[inline]
-    pub fn note(&mut self, slot: u32) {
-        self.turns += 1;
-        self.has_too_many |= !self.slots.contains(&slot) && self.slots.try_push(slot).is_err();
+    pub fn note_bell(&mut self, client: u32, slot: u32) {
+        self.clients.note(client);
+        self.slots.note(slot);
     }
 
     #[inline]
-    pub fn offer_if_busy(&mut self, crew: &Crew, now: u64) {
+    pub fn note_turn(&mut self, crew: &Crew, now: u64) {
+        self.turns += 1;
         let is_stale = now - self.since > BUSY.1;
         if self.turns >= BUSY.0 || is_stale {
-            let load = std::mem::replace(self, Self { since: now, ..Self::default() });
-            if !is_stale && !load.has_too_many {
-                offer(crew, load.slots, now);
+            if !is_stale && let Some(charge) = self.charge() {
+                offer(crew, charge, now);
             }
+            *self = Self { since: now, ..Self::default() };
         }
+    }
+
+    fn charge(&self) -> Option<Charge> {
+        let rings = self.slots.few().map(|slots| Charge { slots, ..Charge::default() });
+        rings.or_else(|| Some(Charge { clients: self.clients.few()?, ..Charge::default() }))
+    }
+}
+
+impl Charge {
+    fn set_watched(&self, world: &World, is_watched: bool) {
+        let pairs = self.slots.iter().filter_map(|&slot| world.pairs.get(slot));
+        pairs.for_each(|pair| pair.set_watched(is_watched));
+        let clients = self.clients.iter().filter_map(|&client| world.clients.get(client));
+        clients.for_each(|client| client.set_watched(is_watched));
+    }
+
+    #[inline]
+    fn hear_clients(&self, world: &World, agenda: &mut Agenda) {
+        let clients = self.clients.iter().filter_map(|&client| world.clients.get(client));
+        clients.for_each(|client| client.hear(|slot| agenda.add(slot)));
     }
 }
 
 #[cold]
-fn offer(crew: &Crew, slots: Slots, now: u64) {
+fn offer(crew: &Crew, charge: Charge, now: u64) {
     for (offer, desk) in
         crew.offers.iter().zip(&crew.board.desks).filter(|(_, desk)| desk.asleep.load(Relaxed) != 0)
     {
         let mut terms = lock(&offer.terms);
         if now >= terms.1 {
-            *terms = (slots, u64::MAX);
+            *terms = (charge, u64::MAX);
             offer.is_open.store(true, SeqCst);
             return desk.wake();
         }
@@ -88,8 +139,9 @@ fn offer(crew: &Crew, slots: Slots, now: u64) {
 
 /// An engine's spinning on the queue pairs of an offer.
 pub struct Watch {
-    /// Each slot, with its send ring's tail when last seen.
-    tails: ArrayVec<(u32, Option<u32>), MOST_WATCHED>,
+    charge: Charge,
+    /// For each of the charge's slots, its send ring's tail when last seen.
+    tails: [Option<u32>; MOST_WATCHED],
     began: u64,
     now: u64,
     next_look: u64,
@@ -114,11 +166,11 @@ impl Offer {
             self.close(pause, 0);
             return None;
         }
-        let (tails, now): (ArrayVec<_, MOST_WATCHED>, _) =
-            (lock(&self.terms).0.iter().map(|&slot| (slot, None)).collect(), clock::now());
-        tails.iter().for_each(|&(slot, _)| set_watched(&crew.share(), slot, true));
+        let (charge, now) = (lock(&self.terms).0.clone(), clock::now());
+        charge.set_watched(&crew.share(), true);
         Some(Watch {
-            tails,
+            charge,
+            tails: [None; MOST_WATCHED],
             began: now,
             now,
             next_look: now,
@@ -143,16 +195,35 @@ impl Watch {
         if self.now < self.next_look {
             return;
         }
-        for (slot, seen) in &mut self.tails {
-            let tail =
-                world.pairs.get(*slot).and_then(|pair| pair.sends.as_ref()).map(|ring| ring.tail());
-            let before = std::mem::replace(seen, tail);
-            if before != tail {
-                agenda.add(*slot);
+        for _ in 0..GLANCES {
+            self.glance(world, agenda);
+            if agenda.has_ready() {
+                return;
             }
-            if tail.zip(before).is_some_and(|(tail, before)| tail.wrapping_sub(before) >= STREAM.0)
-            {
-                self.next_look = self.now + STREAM.1;
+        }
+    }
+
+    #[inline]
+    fn glance(&mut self, world: &World, agenda: &mut Agenda) {
+        self.charge.hear_clients(world, agenda);
+        for (&slot, seen) in self.charge.slots.iter().zip(&mut self.tails) {
+            let Some(pair) = world.pairs.get(slot) else { continue };
+            let Some(ring) = &pair.sends else { continue };
+            let tail = ring.tail();
+            match seen.replace(tail).map(|before| tail.wrapping_sub(before)) {
+                Some(0) => {
+                    ring.expect(tail);
+                    if let Some(receives) = &pair.receives {
+                        std::hint::black_box(receives.tail());
+                        receives.expect(receives.head());
+                    }
+                }
+                fresh => {
+                    agenda.add(slot);
+                    if fresh >= Some(STREAM.0) {
+                        self.next_look = self.now + STREAM.1;
+                    }
+                }
             }
         }
     }
@@ -180,19 +251,11 @@ impl Watch {
 
     /// Has the clients ring again, and looks once more for what they posted without.
     pub fn end(self, crew: &Crew, offer: &Offer, agenda: &mut Agenda, pause: &mut u64) {
-        for &(slot, _) in &self.tails {
-            set_watched(&crew.share(), slot, false);
-            agenda.add(slot);
-        }
+        let world = crew.share();
+        self.charge.set_watched(&world, false);
+        self.charge.slots.iter().for_each(|&slot| agenda.add(slot));
+        self.charge.hear_clients(&world, agenda);
         offer.close(pause, self.last_work - self.began);
-    }
-}
-
-fn set_watched(world: &World, slot: u32, is_watched: bool) {
-    if let Some(ring) = world.pairs.get(slot).and_then(|pair| pair.sends.as_ref()) {
-        ring.control().is_watched.store(is_watched.into(), Relaxed);
-        // Pairs with the client's fence between publishing its tail and reading this.
-        fence(SeqCst);
     }
 }
 

@@ -51,7 +51,7 @@ impl<'a> Worker<'a> {
             rest = self.run_alone(slot, None);
         }
         if rest != Rest::Nothing {
-            self.tools.bench.agenda.add(slot);
+            self.tools.bench.agenda.add_unfinished(slot);
         }
         true
     }

@@ -56,6 +56,23 @@ pub(super) struct Client {
     pub doorbell: Option<View<DoorbellPage>>,
 }
 
+impl Client {
+    /// Takes the slots for which the client has rung.
+    #[inline]
+    pub fn hear(&self, rung: impl FnMut(u32)) {
+        if let Some(page) = &self.doorbell {
+            page.slots.drain(rung);
+        }
+    }
+
+    pub fn set_watched(&self, is_watched: bool) {
+        if let Some(page) = &self.doorbell {
+            // Pairs with the client's barrier between ringing and reading this.
+            page.is_watched.word.store(is_watched.into(), SeqCst);
+        }
+    }
+}
+
 struct Segment {
     owner: Key<Context>,
     memory: SharedMemory,
@@ -75,6 +92,16 @@ pub(super) struct Pair {
     /// Why its packets last went unanswered.
     pub discard: Mutex<Option<Discard>>,
     pub receiving: CachePadded<Mutex<()>>,
+}
+
+impl Pair {
+    pub fn set_watched(&self, is_watched: bool) {
+        if let Some(ring) = &self.sends {
+            ring.control().is_watched.store(is_watched.into(), Relaxed);
+            // Pairs with the client's fence between publishing its tail and reading this.
+            fence(SeqCst);
+        }
+    }
 }
 
 /// What engines remember of a send queue between turns, and may forget in a crash.
@@ -211,8 +238,10 @@ impl World {
         let Some(client) = self.clients.replace(index, None) else { return };
         if let Some(row) = self.state.contexts.get(client.key) {
             let page = self.memory(client.key, row.doorbell, size_of::<DoorbellPage>());
-            let doorbell = page.and_then(|page| page.owned_view(0).ok());
-            self.clients.replace(index, Some(Client { doorbell, ..*client }));
+            let client =
+                Client { doorbell: page.and_then(|page| page.owned_view(0).ok()), ..*client };
+            client.set_watched(false);
+            self.clients.replace(index, Some(client));
         }
     }
 
@@ -259,11 +288,7 @@ impl World {
             if let Some(ring) = &pair.receives {
                 ring.publish_head(self.state.receivers.get(slot).head);
             }
-            if let Some(ring) = &pair.sends {
-                ring.control().is_watched.store(0, Relaxed);
-                // Pairs with the client's fence between publishing its tail and reading that word.
-                fence(SeqCst);
-            }
+            pair.set_watched(false);
             let is_settled = matches!(
                 pair.row.state(),
                 QueuePairState::Failed | QueuePairState::SendQueueDrained

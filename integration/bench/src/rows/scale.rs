@@ -8,6 +8,7 @@ use softib_sdk::{Access, Resource};
 use super::KIB;
 use crate::bench::Bench;
 use crate::row::{Experiment, Row, Unit, Values};
+use crate::tools::perftest::Perftest;
 use crate::tools::sdk::{self, Stage};
 
 const QUEUE_PAIRS: usize = 100_000;
@@ -16,6 +17,7 @@ const REGIONS: usize = 1_000_000;
 pub fn rows() -> Vec<Row> {
     let queue_pairs = Experiment::new(format!("{QUEUE_PAIRS} connected queue pairs"), queue_pairs);
     let regions = Experiment::new(format!("{REGIONS} regions"), regions);
+    let small = Perftest::new("ib_write_bw", 8);
     vec![
         Row::new("scale/queue-pairs/time", queue_pairs.figure("time", Unit::Seconds)),
         Row::new("scale/queue-pairs/memory", queue_pairs.figure("memory", Unit::Bytes))
@@ -23,7 +25,13 @@ pub fn rows() -> Vec<Row> {
         Row::new("scale/regions/time", regions.figure("time", Unit::Seconds)),
         Row::new("scale/regions/memory", regions.figure("memory", Unit::Bytes)),
         Row::new("scale/10000-idle", sdk::ping_pong(10_000)).beside(sdk::ping_pong(0)).at_most(1.1),
-        Row::new("scale/1000-active", sdk::write_rate(1000, 4 * KIB))
+        Row::new(
+            "scale/1000-active/perftest",
+            small.clone().options("-l 32 -q 1000").message_rate(),
+        )
+        .beside(small.options("-l 32").message_rate())
+        .at_least(0.7),
+        Row::new("scale/1000-active/sdk", sdk::write_rate(1000, 4 * KIB))
             .beside(sdk::write_rate(1, 4 * KIB))
             .at_least(0.7),
     ]

@@ -165,6 +165,7 @@ impl<'a> Inbox<'a> {
     pub fn publish(&self) {
         if let Some((ring, head)) = self.ring().filter(|_| self.took) {
             ring.publish_head(head);
+            ring.expect(head);
         }
     }
 

@@ -11,9 +11,10 @@ use softib_transport::{Operation, Requests, Shape, Target, packets_for};
 use zerocopy::IntoBytes;
 
 use super::Staged;
-use crate::engine::memory::{Purpose, Span};
+use crate::engine::memory::Span;
 use crate::engine::world::Pair;
 use crate::engine::{Abilities, World};
+use crate::state::Purpose;
 
 /// A private, checked copy of a send work request.
 #[derive(Clone, Copy)]
