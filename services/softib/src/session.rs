@@ -89,12 +89,22 @@ impl Session {
     /// Ends what still runs, says what the logbook knows, and gives the status to exit with.
     pub fn finish(mut self, status: ExitStatus) -> ExitCode {
         self.end_children();
+        if self.violations_fail {
+            self.wait_for_last_reports();
+        }
         faults::tell_seed(self.location());
         let violated = self.violations_fail && self.logbook.violations() > 0;
         let failed = violated || !status.success();
         explanations::summarise(&self.logbook, &self.hosts, failed, self.violations_fail);
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
         if violated && code == 0 { ExitCode::FAILURE } else { ExitCode::from(code as u8) }
+    }
+
+    /// The HCA server reports a program's leaks when it sees the program off, which it does before
+    /// it answers a client that connects later. A fabric that cannot be asked has no more to say.
+    fn wait_for_last_reports(&self) {
+        let fabric = softib_sdk::Fabric::at(self.location().clone()).ok();
+        let _ = fabric.and_then(|fabric| fabric.hosts().next()).map(|host| host.adapters());
     }
 
     fn sleep(&mut self, timeout: Duration) {
