@@ -23,6 +23,9 @@ const PACKETS_SLICE_BYTES: u32 = 32 << 10;
 const LONGEST_BACK_OFF: u64 = 10_000_000;
 /// After how many nanoseconds a wait for the peer's receives is explained.
 const LONG_STARVATION: u64 = 300_000_000;
+/// Programs choose their timeout for hardware, but a peer on a network may be software that has to
+/// wait for a processor. Lost packets are repeated much sooner, by the pacing.
+const TIMEOUTS_ON_A_NETWORK: u64 = 3;
 
 impl<'a> Batch<'a> {
     #[inline]
@@ -232,11 +235,12 @@ impl<'a> Batch<'a> {
     #[inline]
     pub(in crate::engine) fn arm_timer(&mut self) {
         if self.plan.sender.requester.in_flight() > 0 {
-            let (policy, now) = (self.policy(false), self.now());
-            self.plan.sender.requester.arm_timer(&policy, || now);
+            let (mut policy, now) = (self.policy(false), self.now());
             if self.way.as_ref().is_some_and(|way| way.leaves_fabric()) {
+                policy.timeout = policy.timeout.map(|timeout| timeout * TIMEOUTS_ON_A_NETWORK);
                 self.plan.wake_at = Some(self.recollection.pacing.awaiting(now));
             }
+            self.plan.sender.requester.arm_timer(&policy, || now);
         }
     }
 
