@@ -16,6 +16,7 @@ struct Member {
     joined: Event,
     _attachment: Membership,
     queue_pair: QueuePair,
+    sends: CompletionQueue,
     receives: CompletionQueue,
     domain: ProtectionDomain,
 }
@@ -39,7 +40,7 @@ impl Member {
         assert_eq!(joined.user_data, 7);
         let route = joined.route;
         let _attachment = queue_pair.attach(route.destination_gid, route.destination_lid).unwrap();
-        Self { end, membership, joined, _attachment, queue_pair, receives, domain }
+        Self { end, membership, joined, _attachment, queue_pair, sends, receives, domain }
     }
 
     fn lid(&self) -> Lid {
@@ -55,6 +56,8 @@ impl Member {
         let group = self.domain.address(self.joined.route).unwrap();
         let send = Request::send(message).to(&group, Qpn::MULTICAST, self.joined.parameters.qkey);
         self.queue_pair.post(send).unwrap();
+        // Until then it may still reach a member that posts a receive for the next message.
+        let _ = self.sends.wait(DEADLINE).unwrap().ok().unwrap();
         assert_eq!(&other.receives.wait(DEADLINE).unwrap().bytes()[GLOBAL_HEADER..], message);
     }
 }

@@ -96,14 +96,16 @@ fn riostream_verifies_its_data() {
     serve(&Fabric::start(""), "7471", server, &format!("{server} -s host1")).prints("custom");
 }
 
+/// Its echo test is left out. That repeats a message after a millisecond, from a buffer which late
+/// answers overwrite, so it never ends once the repeats have overrun a server that was held up.
 #[test]
-fn udpong_is_echoed() {
+fn udpong_streams_and_is_answered() {
     let fabric = Fabric::start("");
     let _server = fabric.exec("host1", "udpong -b host1").spawn();
     softib_integration::wait_until("the server's socket", || {
         fabric.exec("host1", "ss -Huln").succeeds().stdout.contains(":7174")
     });
-    fabric.exec("host2", "udpong -s host1 -T e -C 20 -S 100").succeeds().prints("custom");
+    fabric.exec("host2", "udpong -s host1 -C 20 -S 100").succeeds().prints("custom");
 }
 
 #[test]
@@ -126,9 +128,12 @@ fn perftest_connects_through_rdma_cm() {
         ("roce", "ib_send_lat"),
     ] {
         // perftest's server listens a second time without waiting for that before its client
-        // connects, so on a busy machine the client can come too early.
+        // connects, so on a busy machine the client can come too early. Then nobody listens
+        // for its connection, or for its lookup of a datagram service.
+        let nobody_listens = ["REJECTED; error: 8.", "UNREACHABLE; error: 1."];
         let attempt = || pair(format!("--link {link}"), format!("{test} -R -F -n 20")).finish();
-        let came_too_early = |output: &Output| output.stderr.contains("REJECTED; error: 8");
+        let came_too_early =
+            |output: &Output| nobody_listens.iter().any(|it| output.stderr.contains(it));
         let output = std::iter::repeat_with(attempt).take(10).find(|it| !came_too_early(it));
         let output = output.expect("the server never listened in time");
         assert!(output.prints("#iterations").status.success(), "{output}");

@@ -168,7 +168,7 @@ fn each_event_comes_once_while_the_dat_server_is_killed() {
     }
     killer.stop();
     assert_eq!((client.events.dequeue().unwrap(), server.events.dequeue().unwrap()), (None, None));
-    assert_eq!(queue_pairs(&server), 0);
+    wait_until("the queue pairs to go", || queue_pairs(&server) == 0);
 }
 
 #[test]

@@ -182,9 +182,24 @@ fn dtest_prints(command: &str, port: &str, text: &str) {
 
 #[test]
 fn dtest_passes() {
-    for output in dtest(&Fabric::start(""), "dtest -b 4096 -B 100 -P softib", DTEST_PORT) {
-        output.prints("RDMA write data...").prints("RDMA read data...").prints("Complete. PASSED");
+    let outputs = dtest(&Fabric::start(""), "dtest -b 4096 -B 100 -P softib", DTEST_PORT);
+    let mut fresh_reads = 0;
+    for (output, [own, peer]) in outputs.iter().zip([["server", "client"], ["client", "server"]]) {
+        output.prints(&format!("write buffer contains: {peer} RDMA write data...\n"));
+        output.prints("Complete. PASSED");
+
+        // Each end puts a new text in its buffer and reads its peer's without waiting for it. The
+        // one that is ahead finds what it wrote there itself, or a text that is half replaced.
+        let [old, new] =
+            [format!("{own} RDMA write data..."), format!("{peer} RDMA read data...\0")];
+        let (_, rest) = output.stdout.split_once("read buffer contains: ").unwrap();
+        let read = rest.lines().next().unwrap().to_owned() + "\0";
+        let mut choices = read.bytes().zip(old.bytes().zip(new.bytes()));
+        let is_theirs = choices.all(|(byte, (old, new))| byte == old || byte == new);
+        assert!(read.len() >= new.len() && is_theirs, "{output}");
+        fresh_reads += u32::from(read == new);
     }
+    assert_ne!(fresh_reads, 0, "both cannot be ahead:\n{}\n{}", outputs[0], outputs[1]);
 }
 
 #[test]

@@ -20,6 +20,8 @@ fn arrivals(rig: &Rig, faults: &[Fault], count: u8) -> Vec<u8> {
     (0..2 * u32::from(count) + 1).for_each(|_| receiver.expect_message(HEADER + 1));
     faults.iter().for_each(|fault| drop(inject(rig, fault.clone().operation("send"))));
     (0..count).for_each(|number| drop(sender.run(sender.datagram(&receiver, &[number], QKEY))));
+    // A datagram completes before it meets the faults. A call waits for the engine that sends it.
+    sender.query().unwrap();
     rig.fabric.clear_faults().unwrap();
     let _ = sender.run(sender.datagram(&receiver, &[LAST], QKEY));
     let numbers = std::iter::repeat_with(|| receiver.node.succeeded().bytes()[HEADER]);

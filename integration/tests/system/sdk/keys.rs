@@ -9,11 +9,15 @@ use super::rig::*;
 
 const BINDABLE: Access = Access::LOCAL_WRITE.union(Access::WINDOW_BIND);
 
-/// Why `node`'s peer refuses a write to `remote`. It takes a connection, which it breaks.
+/// Why `node`'s peer refuses a write to `remote`. It takes a connection, which it breaks, and
+/// checks that the peer is told.
 pub fn write_problem(nodes: &[Node; 2], remote: RemoteSlice) -> KeyProblem {
-    let [writer, _target] = pair(nodes, RC, &PathOptions::default());
+    let [writer, target] = pair(nodes, RC, &PathOptions::default());
     let request = Request::write(writer.node.filled(&vec![0xff; remote.length as usize]), remote);
-    match writer.fails(request, Status::RemoteAccess) {
+    let cause = writer.fails(request, Status::RemoteAccess);
+    // An event that has not come yet would go with its queue pair.
+    assert!(target.is_subject_of(&target.node.event(EventKind::AccessViolation)));
+    match cause {
         Cause::Key { side: Side::Remote, key, problem } if key == remote.key => problem,
         cause => panic!("{cause}"),
     }

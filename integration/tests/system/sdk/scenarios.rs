@@ -140,7 +140,6 @@ fn a_write_with_a_bad_key_touches_nothing_and_tells_both_ends() {
         (short.remote().key, out_of_bounds),
     ] {
         assert_eq!(write_problem(&nodes, RemoteSlice { key, ..deregistered }), problem);
-        nodes[1].event(EventKind::AccessViolation);
         assert!(area.to_vec() == [0; 9000]);
         let words = format!("key {key:#x} {problem}");
         softib_integration::wait_until(&words, || {

@@ -9,7 +9,8 @@ use crate::sdk::rig::{ALL_RIGHTS, RC, Rig};
 
 /// These guess at the meaning of payloads, which here are arbitrary bytes.
 const NO_GUESSING: &str = "--disable-protocol rpcordma --disable-protocol smb_direct --disable-protocol iser \
-    --disable-protocol nvme-rdma --disable-protocol smc --disable-protocol infiniband_sdp --disable-protocol lnet";
+    --disable-protocol nvme-rdma --disable-protocol smc --disable-protocol infiniband_sdp --disable-protocol lnet \
+    --disable-heuristic eth_over_ib --disable-protocol infiniband.eoib --disable-protocol fcoib";
 
 /// The two fields of every packet in `packets.pcap`, of which none may be malformed.
 fn dissect(sandbox: &Sandbox, fields: [&str; 2]) -> Vec<[String; 2]> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use softib_integration::{Fabric, Output, Running, Sandbox, Words, wait_until};
+use softib_integration::{Fabric, Output, Running, Sandbox, Words, wait_for, wait_until};
 
 /// Four leaves with two hosts each, under two spines. A leaf's ports 3 and 4 lead up.
 pub const TREE: &str = "--topology fat-tree:8";
@@ -101,6 +101,19 @@ pub fn exits(fabric: &Fabric, from: u16, to: u16) -> Vec<Port> {
 #[track_caller]
 pub fn check_data_follows_the_routes(fabric: &Fabric, one: &str, other: &str) {
     pingpong(fabric, one, other);
+    let (one, other) = (lid(fabric, one), lid(fabric, other));
+    let routes: BTreeSet<Port> =
+        [exits(fabric, one, other), exits(fabric, other, one)].into_iter().flatten().collect();
+    assert_eq!(routes.len(), 8, "two routes over a spine");
+    // The counters catch up when an engine next has a processor.
+    let busy = wait_for("the data to be counted", || {
+        Some(busy_ports(fabric)).filter(|busy| busy.len() >= routes.len())
+    });
+    assert_eq!(busy, routes);
+}
+
+/// Those that have sent a whole pingpong.
+fn busy_ports(fabric: &Fabric) -> BTreeSet<Port> {
     let script = "ibnetdiscover -t 60000 -p | grep ' - ' | while read -r _ lid port _; do
         echo $lid $port $(perfquery -t 60000 -x $lid $port | sed -n 's/^PortXmitData:\\.*//p')
     done";
@@ -108,13 +121,7 @@ pub fn check_data_follows_the_routes(fabric: &Fabric, one: &str, other: &str) {
     let rows = counters
         .lines()
         .map(|line| line.split(' ').map(|number| number.parse().unwrap()).collect::<Vec<u64>>());
-    let busy: BTreeSet<Port> = rows
-        .filter(|row| 4 * row[2] >= PINGPONG_BYTES)
+    rows.filter(|row| 4 * row[2] >= PINGPONG_BYTES)
         .map(|row| (row[0] as u16, row[1] as u8))
-        .collect();
-    let (one, other) = (lid(fabric, one), lid(fabric, other));
-    let routes: BTreeSet<Port> =
-        [exits(fabric, one, other), exits(fabric, other, one)].into_iter().flatten().collect();
-    assert_eq!(routes.len(), 8, "two routes over a spine");
-    assert_eq!(busy, routes, "{counters}");
+        .collect()
 }
