@@ -1,6 +1,6 @@
 //! perftest's programs, with few iterations.
 
-use softib_integration::pair;
+use softib_integration::{DEADLINE, pair};
 
 const ALL: &[&str] = &["send", "write", "read", "atomic"];
 const WITH_SIZES: &[&str] = &["send", "write", "read"];
@@ -9,8 +9,9 @@ const WITH_SIZES: &[&str] = &["send", "write", "read"];
 #[track_caller]
 fn measure(options: &str, operations: &[&str], measure: &str, arguments: &str, size: Option<u32>) {
     for operation in operations {
-        let output =
-            pair(options, format!("ib_{operation}_{measure} -F -n 20 {arguments}")).succeeds();
+        let run = pair(options, format!("ib_{operation}_{measure} -F -n 20 {arguments}"));
+        // With `-a` both ends spin through 23 sizes, which takes minutes on a crowded machine.
+        let output = run.deadline(3 * DEADLINE).succeeds();
         assert!(has_result(&output.stdout, size), "no result in\n{}", output.stdout);
     }
 }
