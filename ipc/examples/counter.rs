@@ -24,7 +24,7 @@ impl Protocol for Counting {
     type Reply = std::result::Result<Handle<Counter>, String>;
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Debug, Archive, Serialize, Deserialize)]
 enum Request {
     /// The reply brings a queue, which reports each new total.
     Create,

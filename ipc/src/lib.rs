@@ -24,8 +24,10 @@ pub mod rig;
 mod ring;
 mod socket;
 pub mod store;
+mod trace;
 
 pub use message::{Message, Received};
+pub use trace::Trace;
 
 /// Takes a lock whose data stays sound if a holder panics.
 #[inline]

@@ -50,7 +50,8 @@ pub struct Received<T> {
 }
 
 impl<T: Message> Received<T> {
-    pub(crate) fn check(bytes: AlignedVec) -> Option<Self> {
+    /// `None` if the bytes are no archive of a `T`.
+    pub fn check(bytes: AlignedVec) -> Option<Self> {
         rkyv::access::<T::Archived, Failure>(&bytes).ok()?;
         Some(Self { bytes, archived: PhantomData })
     }

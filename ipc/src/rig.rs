@@ -33,6 +33,11 @@ impl Rig {
         let (process, number) = (std::process::id(), RIGS.fetch_add(1, Ordering::Relaxed));
         let path =
             std::env::temp_dir().join(format!("softib-rig-{process}-{number}-{}", clock::now()));
+        Self::at(path, services)
+    }
+
+    /// A broker that listens at `path`.
+    pub fn at(path: PathBuf, services: &[&str]) -> Self {
         let broker = Broker::bind(&path, HOST_COUNT, services).expect("the broker listens");
         let work = broker.as_fd().try_clone_to_owned().expect("a spare descriptor");
         let (stop, stopped) = socket::pair(SocketType::STREAM).expect("a socket pair");

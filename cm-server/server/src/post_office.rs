@@ -69,7 +69,8 @@ impl<'a> PostOffice<'a> {
         Ok(Self { client, agents: agents.get(), step, subnet })
     }
 
-    pub fn send(&self, Outgoing { way, mad, patience }: Outgoing) -> Result<(), MadError> {
+    pub fn send(&self, Outgoing { way, mad, patience, trace }: Outgoing) -> Result<(), MadError> {
+        trace.resume();
         let (agent, expect) = match patience {
             None => (self.agents[0], Expect::Nothing),
             Some(patience) => {

@@ -4,6 +4,7 @@ use softib_cm_protocol::{Address, EventKind, Path, PortSpace, Process, Transport
 use softib_connection::Connection;
 use softib_hca_protocol::QueuePairHandle;
 use softib_hca_protocol::queues::Route;
+use softib_ipc::Trace;
 use softib_ipc::channel::{ClientId, DeferredReply, MAX_CLIENTS};
 use softib_ipc::field;
 use softib_ipc::store::{Array, Field, Key, Layout, Links, List, ListHead, Table, Value};
@@ -126,8 +127,9 @@ rows! {
         pub on_channel: Links,
         pub on_id: Links,
         pub status: i32,
+        pub trace: Trace,
         pub kind: EventKind,
-        pub padding: [u8; 3],
+        pub padding: [u8; 7],
         /// The packet that caused it; all zero if none did.
         pub packet: Mad,
     }

@@ -13,7 +13,7 @@ use crate::broker::Heartbeat;
 use crate::memory::futex::{self, Wakeup};
 use crate::memory::{MemoryError, clock};
 use crate::ring::{Label, Spinner, bell};
-use crate::{Message, Received, message, socket};
+use crate::{Message, Received, Trace, message, socket};
 
 /// A futex does not report a dead supervisor, so a waiting client looks at its socket this often.
 const PATROL: Duration = Duration::from_millis(100);
@@ -64,7 +64,8 @@ impl Caller {
     ) -> Result<Option<u64>, CallError> {
         match self.wires.send_parcel(descriptors) {
             Ok(parcel) => {
-                Ok(Some(self.wires.requests.write(tail, Label { call, parcel }, payload)))
+                let label = Label { call, parcel, trace: Trace::current() };
+                Ok(Some(self.wires.requests.write(tail, label, payload)))
             }
             Err(Errno::AGAIN) => Ok(None),
             Err(Errno::PIPE | Errno::CONNRESET) => Err(self.closed()),

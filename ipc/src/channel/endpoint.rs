@@ -6,17 +6,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rkyv::util::AlignedVec;
-use tracing::span::EnteredSpan;
 
 use super::peer::Peer;
 use super::poller::{Poller, Signal};
 use super::roster::{MAX_CLIENTS, Roster, Turn};
-use super::{Badge, ClientId, Departure, Incoming, Protocol, ReplyTo, Request};
+use super::{Badge, ClientId, Departure, Incoming, Protocol, ReplyTo};
 use crate::broker::{Introduction, Link, LinkError, Vault};
 use crate::memory::clock;
-use crate::message;
 use crate::ring::Spinner;
 use crate::store::Step;
+use crate::{Trace, message};
 
 /// A busy endpoint asks the kernel what else is ready after this many turns.
 const TURNS_PER_POLL: u32 = 16;
@@ -37,7 +36,6 @@ pub struct Endpoint<P> {
     /// The seats of the peers that are active.
     active: Vec<u32>,
     round: VecDeque<Turn>,
-
     /// The client whose `Disconnected` the server is dealing with.
     departing: Option<ClientId>,
     turns_since_poll: u32,
@@ -45,8 +43,6 @@ pub struct Endpoint<P> {
     spinner: Spinner,
     signals: Vec<Signal>,
     scratch: AlignedVec,
-    /// Covers the handling of one request, with the calls that it makes to other servers.
-    span: Option<EnteredSpan>,
     protocol: PhantomData<fn() -> P>,
 }
 
@@ -68,14 +64,12 @@ impl<P: Protocol> Endpoint<P> {
                 .collect(),
             active: Vec::new(),
             round: VecDeque::new(),
-
             departing: None,
             turns_since_poll: 0,
             has_started: false,
             spinner: Spinner::default(),
             signals: Vec::new(),
             scratch: AlignedVec::new(),
-            span: None,
             protocol: PhantomData,
             link,
             roster,
@@ -99,7 +93,7 @@ impl<P: Protocol> Endpoint<P> {
             self.remove(step, client.index());
         }
         step.checkpoint();
-        self.span = None;
+        Trace::NONE.resume();
         if let Some(incoming) = self.resume(step) {
             return incoming;
         }
@@ -219,11 +213,7 @@ impl<P: Protocol> Endpoint<P> {
             Turn::Client(seat) => {
                 let peer = self.peer_in(seat)?;
                 match peer.take(step) {
-                    Ok(request) => {
-                        let request = request?;
-                        self.span = Some(trace(&peer.badge, &request));
-                        Incoming::Request(request)
-                    }
+                    Ok(request) => Incoming::Request(request?),
                     Err(cause) => {
                         let client = peer.id;
                         self.departing = Some(client);
@@ -325,14 +315,6 @@ impl<P: Protocol> Endpoint<P> {
         }
         self.signals = signals;
     }
-}
-
-fn trace<P: Protocol>(badge: &Badge, request: &Request<P>) -> EnteredSpan {
-    let (from, host, pid) = (badge.service.as_deref(), badge.host, badge.pid);
-    let call = request.reply_to.0.call;
-    let span = tracing::debug_span!("request", to = P::SERVICE, from, host, pid, call).entered();
-    tracing::debug!("{}", P::describe(&request.message));
-    span
 }
 
 impl<P> Drop for Endpoint<P> {

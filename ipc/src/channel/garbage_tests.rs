@@ -83,10 +83,10 @@ fn a_reply_head_beyond_the_tail_drops_the_client() {
 #[test]
 fn a_frame_longer_than_what_is_published_drops_the_client() {
     let fate = fate_of(|wires| {
-        wires.requests.0.write(12, &u32::MAX.to_ne_bytes());
+        wires.requests.0.write(16, &u32::MAX.to_ne_bytes());
         wires.requests.publish(64);
     });
-    assert_eq!(fate, Garbage::Length { length: u32::MAX, max: 48 });
+    assert_eq!(fate, Garbage::Length { length: u32::MAX, max: 44 });
 }
 
 #[test]
@@ -99,7 +99,8 @@ fn an_invalid_archive_drops_the_client() {
 
 #[test]
 fn promised_descriptors_that_never_come_drop_the_client() {
-    let (label, payload) = (Label { call: 1, parcel: 3 }, message::encode(&String::new()));
+    let (label, payload) =
+        (Label { call: 1, parcel: 3, ..Label::default() }, message::encode(&String::new()));
     assert_eq!(
         fate_of(|wires| wires.requests.publish(wires.requests.write(0, label, &payload))),
         Garbage::Descriptors
@@ -118,8 +119,9 @@ fn random_scribbles_harm_only_the_scribbler() {
     for round in 0..100 {
         let (wires, memory) = connect_raw(&rig);
         let payload = message::encode(&"a text too long to be inline".to_owned());
-        let end = (1..10)
-            .fold(0, |tail, call| wires.requests.write(tail, Label { call, parcel: 0 }, &payload));
+        let end = (1..10).fold(0, |tail, call| {
+            wires.requests.write(tail, Label { call, ..Label::default() }, &payload)
+        });
         wires.requests.publish(end);
         for _ in 0..round {
             memory.write(random() % memory.len(), &(random() as u8)).unwrap();

@@ -38,11 +38,6 @@ pub trait Protocol: 'static {
     const SERVICE: &'static str;
     /// The bytes in each of a channel's two rings. A message can take a quarter of that.
     const RING_SIZE: u32 = 256 << 10;
-    type Request: Message;
+    type Request: Message + std::fmt::Debug;
     type Reply: Message;
-
-    /// A request in words, for the log.
-    fn describe(_request: &crate::Received<Self::Request>) -> String {
-        "a request".to_owned()
-    }
 }

@@ -8,11 +8,11 @@ use rustix::net::RecvFlags;
 use super::roster::{Roster, client_id};
 use super::wires::Wires;
 use super::{Badge, ClientId, DeferredReply, Departure, Garbage, Protocol, ReplyTo, Request};
-use crate::Received;
 use crate::broker::Introduction;
 use crate::memory::MemoryError;
 use crate::ring::{Label, bell, frame_size};
 use crate::store::{Publish, Step, Value};
+use crate::{Received, Trace};
 
 struct Shared {
     wires: Wires,
@@ -158,8 +158,8 @@ impl Peer {
             rustix::io::Errno::PIPE | rustix::io::Errno::CONNRESET => Departure::Left,
             _ => Departure::Deaf,
         })?;
-        reply_tail
-            .set(step, &wires.replies.write(reply_tail.get(), Label { call, parcel }, payload));
+        let label = Label { call, parcel, trace: Trace::current() };
+        reply_tail.set(step, &wires.replies.write(reply_tail.get(), label, payload));
         step.publish_at_end(&self.shared);
         Ok(())
     }
@@ -188,6 +188,17 @@ impl Peer {
         request_head.set_lasting(step, &frame.end);
         step.publish_at_end(&self.shared);
         let reply_to = ReplyTo(DeferredReply { client: self.id, call: frame.label.call });
+        self.begin_trace::<P>(frame.label, frame.end);
+        tracing::debug!("{message:?}");
         Ok(Some(Request { client: self.id, message, descriptors, reply_to }))
+    }
+
+    /// Only a service is believed when it says that its request follows from another.
+    fn begin_trace<P: Protocol>(&self, Label { trace, .. }: Label, position: u64) {
+        let from = self.badge.service.as_deref();
+        let is_sequel = from.is_some() && trace != Trace::NONE;
+        let trace = if is_sequel { trace } else { Trace::of_request(self.serial, position) };
+        let (host, pid) = from.is_none().then_some((self.badge.host, self.badge.pid)).unzip();
+        trace.enter(|| tracing::debug_span!("request", %trace, to = P::SERVICE, from, host, pid));
     }
 }

@@ -118,6 +118,8 @@ impl<P: Protocol> StoredConnection<P> {
             }
             Ok(None)
         })?;
+        // The reply may hand over work that began elsewhere, such as an event that was waiting.
+        frame.label.trace.resume();
         let mut descriptors = Vec::new();
         if frame.label.parcel != 0 {
             descriptors = caller

@@ -13,10 +13,17 @@ use super::EventError;
 use crate::channel::Garbage;
 use crate::memory::clock;
 use crate::ring::Ring;
-use crate::{Message, Received, lock, socket};
+use crate::{Message, Received, Trace, lock, socket};
 
 /// How long to wait for the byte of a sender that has raised the flag: time enough to restart it.
 const LATE_BYTE: Duration = Duration::from_secs(1);
+
+pub(super) struct Queued<E> {
+    pub event: Received<E>,
+    pub trace: Trace,
+    /// The position after it.
+    pub end: u64,
+}
 
 /// What both kinds of receiver do, given their position.
 pub(super) struct Outlet {
@@ -29,10 +36,11 @@ impl Outlet {
         Ok(Self { ring: super::map(file)?.1, socket })
     }
 
-    /// The event at `head`, and the position after it.
-    pub fn read<E: Message>(&self, head: u64) -> Result<Option<(Received<E>, u64)>, EventError> {
+    /// The event at `head`.
+    pub fn read<E: Message>(&self, head: u64) -> Result<Option<Queued<E>>, EventError> {
         let Some(frame) = self.ring.read(head)? else { return Ok(None) };
-        Ok(Some((Received::check(frame.payload).ok_or(Garbage::Archive)?, frame.end)))
+        let event = Received::check(frame.payload).ok_or(Garbage::Archive)?;
+        Ok(Some(Queued { event, trace: frame.label.trace, end: frame.end }))
     }
 
     /// Frees the events before `head`, and makes the socket unreadable if none follows.
@@ -80,7 +88,7 @@ impl<E: Message> EventReceiver<E> {
     /// Takes the oldest event, if there is one. It fails with `Closed` only after the last.
     pub fn pop(&self) -> Result<Option<Received<E>>, EventError> {
         let mut head = lock(&self.head);
-        let Some((event, end)) = self.outlet.read(*head)? else {
+        let Some(Queued { event, end, .. }) = self.outlet.read(*head)? else {
             return self.outlet.check_idle(*head).map(|()| None);
         };
         *head = end;
@@ -90,7 +98,7 @@ impl<E: Message> EventReceiver<E> {
 
     /// A copy of the oldest event, which stays in the queue.
     pub fn peek(&self) -> Result<Option<Received<E>>, EventError> {
-        Ok(self.outlet.read(*lock(&self.head))?.map(|(event, _)| event))
+        Ok(self.outlet.read(*lock(&self.head))?.map(|queued| queued.event))
     }
 
     /// Whether no event waits. Unlike an empty [`pop`](Self::pop), it makes no system call.

@@ -13,7 +13,7 @@ use crate::broker::{DepositKey, Vault};
 use crate::memory::{self, View};
 use crate::ring::{Label, Ring, SharedRing, frame_size};
 use crate::store::{Publish, Step, Value, crash};
-use crate::{Message, lock, message, socket};
+use crate::{Message, Trace, lock, message, socket};
 
 struct Shared {
     control: View<Control>,
@@ -57,7 +57,7 @@ pub struct EventSender<E> {
 
 impl<E: Message> EventSender<E> {
     /// Makes a queue of at least `size` bytes, deposits it under `key`, and returns the two
-    /// descriptors for the receiver. An event takes its archive's size plus 16 bytes, and at most
+    /// descriptors for the receiver. An event takes its archive's size plus 20 bytes, and at most
     /// a quarter of the queue. `tail` is the queue's word in the store.
     pub fn create(
         step: &Step<'_>,
@@ -122,7 +122,8 @@ impl<E: Message> EventSender<E> {
         if ring.room(tail.get())? < frame_size(size) {
             return Err(EventError::Full { size: ring.size() });
         }
-        tail.set(step, &ring.write(tail.get(), Label::default(), &payload));
+        let label = Label { trace: Trace::current(), ..Label::default() };
+        tail.set(step, &ring.write(tail.get(), label, &payload));
         step.publish_at_end(&self.shared);
         Ok(())
     }

@@ -5,10 +5,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use super::EventError;
-use super::receiver::Outlet;
+use super::receiver::{Outlet, Queued};
 use crate::broker::{DepositKey, Vault};
 use crate::store::{Publish, Step, Value};
-use crate::{Message, Received};
+use crate::{Message, Received, Trace};
 
 struct Shared {
     outlet: Outlet,
@@ -66,12 +66,14 @@ impl<E: Message> StoredEventReceiver<E> {
     }
 
     /// Takes the oldest event, if there is one. If the process dies before the step ends, its
-    /// successor gets the same event.
+    /// successor gets the same event. The thread goes on under the event's [`Trace`].
     pub fn pop(&self, step: &Step<'_>) -> Result<Option<Received<E>>, EventError> {
         let Shared { outlet, head } = &*self.shared;
-        let Some((event, end)) = outlet.read(head.get())? else {
+        let Some(Queued { event, trace, end }) = outlet.read(head.get())? else {
+            Trace::NONE.resume();
             return outlet.check_idle(head.get()).map(|()| None);
         };
+        trace.resume();
         head.set_lasting(step, &end);
         step.publish_at_end(&self.shared);
         Ok(Some(event))

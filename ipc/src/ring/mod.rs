@@ -19,6 +19,8 @@ pub(crate) use shared::SharedRing;
 pub(crate) use spin::Spinner;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::Trace;
+
 /// Positions are multiples of this.
 const ALIGNMENT: u64 = 8;
 
@@ -57,6 +59,7 @@ pub(crate) struct Label {
     pub call: u64,
     /// The datagram that holds this frame's descriptors; zero for none.
     pub parcel: u32,
+    pub trace: Trace,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -138,7 +141,8 @@ impl<M: RingMemory> Ring<M> {
         let Header { label, length } = header;
         let size = frame_size(length as usize);
         if size > waiting || length as usize > self.max_payload() {
-            let max = waiting.saturating_sub(frame_size(0)).min(self.max_payload() as u64);
+            let max =
+                waiting.saturating_sub(size_of::<Header>() as u64).min(self.max_payload() as u64);
             return Err(Garbage::Length { length, max });
         }
         let mut payload = AlignedVec::with_capacity(length as usize);

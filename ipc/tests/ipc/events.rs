@@ -33,7 +33,7 @@ fn a_full_queue_is_the_servers_to_deal_with() {
     let fitted = (0..100)
         .take_while(|_| ask(&connection, Request::Add(1)) != Reply::QueueFull)
         .count() as u64;
-    assert_eq!(fitted, 1024 / 24);
+    assert_eq!(fitted, 1024 / 32);
     assert_eq!(events.pop().unwrap().unwrap().decode(), 1);
     assert_eq!(ask(&connection, Request::Add(1)), Reply::Total(fitted + 1));
 }

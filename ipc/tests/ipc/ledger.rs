@@ -24,7 +24,7 @@ impl<const IS_FRONT: bool> Protocol for Ledger<IS_FRONT> {
     type Reply = Reply;
 }
 
-#[derive(Archive, Serialize, Deserialize)]
+#[derive(Debug, Archive, Serialize, Deserialize)]
 pub enum Request {
     /// Answers with the new total, which is also an event.
     Add(u64),

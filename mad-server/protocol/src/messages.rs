@@ -17,10 +17,6 @@ impl Protocol for MadService {
     const SERVICE: &'static str = "mad";
     type Request = Request;
     type Reply = Result<Reply, Refusal>;
-
-    fn describe(request: &softib_ipc::Received<Request>) -> String {
-        format!("{request:?}")
-    }
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]

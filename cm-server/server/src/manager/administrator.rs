@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use softib_cm_protocol::Path;
+use softib_ipc::Trace;
 use softib_ipc::memory::clock;
 use softib_runtime::SubnetManager;
 use softib_subnet::{PortId, PortState};
@@ -64,7 +65,12 @@ impl Manager<'_> {
         self.questions.last = self.questions.last.wrapping_add(1);
         mad.update(|header: &mut Header| header.transaction = self.questions.last.into());
         self.questions.open.insert(self.questions.last, (question, way));
-        self.outbox.push_back(Outgoing { way, mad, patience: Some(patience) });
+        self.outbox.push_back(Outgoing {
+            way,
+            mad,
+            patience: Some(patience),
+            trace: Trace::current(),
+        });
     }
 
     fn way_to_administrator(&self, id: PortId) -> Result<Way, String> {

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use softib_cm_protocol::{EventKind, LookupStatus, Path, Refusal};
 use softib_connection::{Connection, Event, Identity, Instant, Outcome, State};
+use softib_ipc::Trace;
 use softib_subnet::NodeId;
 use softib_wire::cm::{Message, Packet};
 use softib_wire::{Gid, Guid, Psn, Qpn};
@@ -153,6 +154,7 @@ impl Manager<'_> {
             way,
             mad: packet.emit(),
             patience: None,
+            trace: Trace::current(),
         }));
     }
 

@@ -2,8 +2,8 @@
 
 use rustix::io::Errno;
 use softib_cm_protocol::{Event, EventKind, Family, IdHandle, Parameters, Refusal};
-use softib_ipc::field;
 use softib_ipc::store::Key;
+use softib_ipc::{Trace, field};
 use softib_runtime::Explanation;
 use softib_wire::cm::{IpHeader, Message, Packet};
 use softib_wire::{Layout, Qpn};
@@ -17,7 +17,7 @@ const MOST_WAITING: u32 = 4096;
 
 impl WaitingEvent {
     pub fn new(id: IdKey, kind: EventKind) -> Self {
-        Self { id, kind, ..Self::new_zeroed() }
+        Self { id, kind, trace: Trace::current(), ..Self::new_zeroed() }
     }
 
     pub fn failed(id: IdKey, kind: EventKind, errno: Errno) -> Self {
@@ -97,6 +97,7 @@ impl Manager<'_> {
     pub(super) fn take_event(&mut self, channel: ChannelKey) -> Option<Event> {
         let oldest = self.tables.events_on(channel).first()?;
         let waiting = self.remove_event(channel, oldest)?;
+        waiting.trace.resume();
         let (tables, step) = (self.around.tables, self.around.step);
         let taken = field!(IdRow, events_taken);
         tables.ids.update_field(step, waiting.id, taken, |count| *count = count.wrapping_add(1));

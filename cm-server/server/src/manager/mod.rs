@@ -26,6 +26,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use softib_cm_protocol::{Path, Process, Refusal};
 use softib_hca_protocol::Hca;
+use softib_ipc::Trace;
 use softib_ipc::broker::Vault;
 use softib_ipc::channel::StoredConnection;
 use softib_ipc::memory::clock;
@@ -56,6 +57,7 @@ pub struct Outgoing {
     pub mad: Mad,
     /// For a question to the subnet administrator: how long to wait for its answer in all.
     pub patience: Option<Duration>,
+    pub trace: Trace,
 }
 
 /// What the manager works with and does not own.

@@ -12,10 +12,6 @@ impl softib_ipc::channel::Protocol for Hca {
     const SERVICE: &'static str = "hca";
     type Request = Request;
     type Reply = Answer;
-
-    fn describe(request: &softib_ipc::Received<Request>) -> String {
-        format!("{request:?}")
-    }
 }
 
 softib_ipc::calls! {

@@ -12,7 +12,7 @@ use super::turn::{Change, Turn, no_descriptors};
 use super::verbs::ALL_ADAPTERS;
 use crate::state::{Notice, Subject};
 
-/// Room for some 170,000 events. Only the pages that events have passed through cost memory.
+/// Room for some 150,000 events. Only the pages that events have passed through cost memory.
 const QUEUE_BYTES: usize = 8 << 20;
 const NOTICES_PER_STEP: usize = 4096;
 

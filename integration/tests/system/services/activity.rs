@@ -98,12 +98,6 @@ fn the_demo_ends_with_an_explanation() {
 }
 
 #[test]
-fn the_log_shows_requests_with_their_callers() {
-    let demo = Sandbox::new().softib("demo").env("SOFTIB_LOG", "debug").succeeds();
-    demo.says(r#"request{to="hca" host=1 pid="#).says("ModifyQueuePair");
-}
-
-#[test]
 fn every_server_runs_under_a_system_call_filter() {
     let fabric = Fabric::start("");
     let filters = |pid: u32| {

@@ -7,6 +7,7 @@ mod commands;
 mod configuration;
 mod doctor;
 mod lifetime;
+mod log;
 mod readme;
 mod restart;
 mod web;
