@@ -10,6 +10,9 @@ use crate::row::{Figure, Row, Target, Unit, three_digits};
 use crate::runner::Results;
 use crate::statistics::Spread;
 
+const COLUMNS: [&str; 8] =
+    ["row", "SoftIB", "beside", "its figure", "ratio", "target", "", "Soft-RoCE"];
+
 #[derive(Serialize)]
 pub struct Report {
     processor: String,
@@ -30,6 +33,7 @@ struct Line {
     ratio: Option<Spread>,
     target: Option<Target>,
     met: Option<bool>,
+    soft_roce: Option<Measured>,
 }
 
 #[derive(Serialize)]
@@ -70,10 +74,11 @@ impl Line {
         });
         let judged = if peer.is_some() { ratio } else { subject.spread };
         let met = row.target.zip(judged).map(|(target, value)| target.is_met_by(value.median));
-        Self { name: row.name.clone(), subject, peer, ratio, target: row.target, met }
+        let soft_roce = row.soft_roce.as_ref().map(|figure| Measured::new(figure, results));
+        Self { name: row.name.clone(), subject, peer, ratio, target: row.target, met, soft_roce }
     }
 
-    fn cells(&self) -> [String; 7] {
+    fn cells(&self) -> [String; COLUMNS.len()] {
         let target = self.target.map(|target| match self.peer {
             Some(_) => target.show(|bound| bound),
             None => target.show(|bound| self.subject.unit.show(bound)),
@@ -83,9 +88,11 @@ impl Line {
             Some(self.subject.to_string()),
             self.peer.as_ref().map(|peer| peer.name.clone()),
             self.peer.as_ref().map(Measured::to_string),
-            self.ratio.map(|ratio| three_digits(ratio.median)),
+            self.ratio
+                .map(|ratio| format!("{} ±{:.0}%", three_digits(ratio.median), ratio.percent())),
             target,
             self.met.map(|met| if met { "met" } else { "missed" }.to_owned()),
+            self.soft_roce.as_ref().map(Measured::to_string),
         ]
         .map(Option::unwrap_or_default)
     }
@@ -118,14 +125,16 @@ impl fmt::Display for Report {
         if self.smoke {
             writeln!(f, "A smoke run: the counts are too small to measure anything.\n")?;
         }
-        let head = ["row", "SoftIB", "beside", "its figure", "ratio", "target", ""];
-        let mut table = vec![head.map(String::from)];
+        let has_soft_roce = self.rows.iter().any(|line| line.soft_roce.is_some());
+        let mut table = vec![COLUMNS.map(String::from)];
         table.extend(self.rows.iter().map(Line::cells));
         let width = |column: usize| table.iter().map(|cells| cells[column].chars().count()).max();
-        let widths: [usize; 7] = std::array::from_fn(|column| width(column).unwrap_or(0).max(3));
+        let widths = std::array::from_fn(|column| width(column).unwrap_or(0).max(3));
         table.insert(1, widths.map(|width| "-".repeat(width)));
         for cells in &table {
-            for (cell, width) in cells.iter().zip(widths) {
+            for (cell, width) in
+                cells.iter().zip(widths).take(COLUMNS.len() - usize::from(!has_soft_roce))
+            {
                 write!(f, "| {cell:width$} ")?;
             }
             writeln!(f, "|")?;

@@ -126,15 +126,21 @@ pub struct Row {
     pub subject: Figure,
     pub peer: Option<Figure>,
     pub target: Option<Target>,
+    /// The subject's figure on the kernel's Soft-RoCE.
+    pub soft_roce: Option<Figure>,
 }
 
 impl Row {
     pub fn new(name: impl Into<String>, subject: Figure) -> Self {
-        Self { name: name.into(), subject, peer: None, target: None }
+        Self { name: name.into(), subject, peer: None, target: None, soft_roce: None }
     }
 
     pub fn beside(self, peer: Figure) -> Self {
         Self { peer: Some(peer), ..self }
+    }
+
+    pub fn with_soft_roce(self, soft_roce: Option<Figure>) -> Self {
+        Self { soft_roce, ..self }
     }
 
     pub fn at_most(self, bound: f64) -> Self {
@@ -146,6 +152,6 @@ impl Row {
     }
 
     pub fn figures(&self) -> impl Iterator<Item = &Figure> {
-        std::iter::once(&self.subject).chain(&self.peer)
+        std::iter::once(&self.subject).chain(&self.peer).chain(&self.soft_roce)
     }
 }

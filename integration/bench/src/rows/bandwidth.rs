@@ -22,7 +22,12 @@ pub fn rows() -> Vec<Row> {
                 row(program, "floor", Perftest::with_two_copies)
                     .beside(floors::two_copies(size))
                     .at_least(0.9),
-                row(program, "tcp", identity).beside(qperf::bandwidth(size)).at_least(2.0),
+                row(program, "tcp", identity)
+                    .beside(qperf::bandwidth(size))
+                    .at_least(2.0)
+                    .with_soft_roce(
+                        Perftest::new(program, size).on_soft_roce().map(|test| test.bandwidth()),
+                    ),
                 row(program, "ucx", identity).beside(ucx::bandwidth(size)).at_least(1.0),
             ]);
         }
@@ -31,7 +36,12 @@ pub fn rows() -> Vec<Row> {
     let listed = small.clone().options("-l 32");
     rows.extend([
         Row::new("rate/single", small.message_rate()).beside(qperf::message_rate(8)).at_least(5.0),
-        Row::new("rate/lists", listed.message_rate()).beside(qperf::message_rate(8)).at_least(20.0),
+        Row::new("rate/two-copies", small.with_two_copies().message_rate())
+            .beside(qperf::message_rate(8)),
+        Row::new("rate/lists", listed.message_rate())
+            .beside(qperf::message_rate(8))
+            .at_least(20.0)
+            .with_soft_roce(listed.on_soft_roce().map(|test| test.message_rate())),
     ]);
     rows
 }

@@ -13,7 +13,10 @@ pub fn rows() -> Vec<Row> {
         let test = Perftest::new(program, 2);
         let row = |against, figure| Row::new(format!("latency/{program}/{against}"), figure);
         rows.extend([
-            row("tcp", test.median()).beside(qperf::latency(2)).at_most(0.25),
+            row("tcp", test.median())
+                .beside(qperf::latency(2))
+                .at_most(0.25)
+                .with_soft_roce(test.on_soft_roce().map(|test| test.median())),
             row("floor", test.median()).beside(floors::hand_off(Memory::Mapped)).at_most(1.25),
             row("two-copy-floor", test.clone().with_two_copies().median())
                 .beside(floors::hand_off(Memory::ProcessVm))
@@ -22,7 +25,9 @@ pub fn rows() -> Vec<Row> {
         ]);
     }
     for (program, size) in [("ib_read_lat", 2), ("ib_atomic_lat", 8)] {
-        let row = Row::new(format!("latency/{program}"), Perftest::new(program, size).median());
+        let test = Perftest::new(program, size);
+        let row = Row::new(format!("latency/{program}"), test.median())
+            .with_soft_roce(test.on_soft_roce().map(|test| test.median()));
         rows.push(row.beside(Perftest::new("ib_write_lat", 2).median()).at_most(2.0));
     }
     let near = Perftest::new("ib_write_lat", 2);

@@ -1,4 +1,4 @@
-//! What crash survival and strict mode cost.
+//! What crash survival, faults that are not in use, and strict mode cost.
 
 use std::time::Instant;
 
@@ -23,6 +23,12 @@ pub fn rows() -> Vec<Row> {
     let (latency, bulk) = (Perftest::new("ib_send_lat", 2), Perftest::new("ib_write_bw", 64 * KIB));
     vec![
         Row::new("recovery/pause", pause).beside(start).at_most(2.0),
+        Row::new("no-faults/latency", latency.clone().after_a_fault().median())
+            .beside(latency.median())
+            .at_most(1.03),
+        Row::new("no-faults/bandwidth", bulk.clone().after_a_fault().bandwidth())
+            .beside(bulk.bandwidth())
+            .at_least(0.97),
         Row::new("strict/latency", latency.clone().strict().median())
             .beside(latency.median())
             .at_most(3.0),

@@ -16,6 +16,8 @@ const BULK_STREAM: &str = "
     softib exec host2 -- $bulk host1 >/dev/null 2>&1 &
     sleep 1";
 
+const CLEARED_FAULT: &str = "softib fault drop chance=1% >/dev/null; softib fault clear";
+
 // Columns of perftest's tables.
 pub const TYPICAL_MICROSECONDS: usize = 4;
 const P99_MICROSECONDS: usize = 7;
@@ -34,6 +36,9 @@ pub struct Perftest {
     beside_bulk: bool,
     two_copies: bool,
     switches: usize,
+    after_a_fault: bool,
+    /// A device of the kernel's, which is measured in place of SoftIB.
+    kernel_device: Option<String>,
 }
 
 impl Perftest {
@@ -48,6 +53,8 @@ impl Perftest {
             beside_bulk: false,
             two_copies: false,
             switches: 1,
+            after_a_fault: false,
+            kernel_device: None,
         }
     }
 
@@ -82,6 +89,19 @@ impl Perftest {
     /// Puts a chain of switches between the hosts.
     pub fn across(self, switches: usize) -> Self {
         Self { switches, ..self }
+    }
+
+    /// Has a fault rule added and cleared first.
+    pub fn after_a_fault(self) -> Self {
+        Self { after_a_fault: true, ..self }
+    }
+
+    /// The same test on the kernel's Soft-RoCE, if this machine has such a device.
+    pub fn on_soft_roce(&self) -> Option<Self> {
+        let mut devices = std::fs::read_dir("/sys/class/infiniband").ok()?.flatten();
+        // Only this driver tells which interface it was added to.
+        let device = devices.find(|device| device.path().join("parent").exists())?;
+        Some(Self { kernel_device: Some(device.file_name().into_string().ok()?), ..self.clone() })
     }
 
     pub fn median(&self) -> Figure {
@@ -157,6 +177,8 @@ impl Perftest {
         parts.extend(self.strict.then(|| "strict".to_owned()));
         parts.extend(self.two_copies.then(|| "no page adoption".to_owned()));
         parts.extend((self.switches > 1).then(|| format!("{} switches", self.switches)));
+        parts.extend(self.after_a_fault.then(|| "after a cleared fault".to_owned()));
+        parts.extend(self.kernel_device.clone());
         parts.join(", ")
     }
 
@@ -168,6 +190,11 @@ impl Perftest {
         let sized = if program.contains("atomic") { String::new() } else { format!("-s {size}") };
         let setting = if self.two_copies { "env SOFTIB_ADOPT_PAGES=off" } else { "" };
         let command = format!("{setting} {pinned} {program} -F {sized} {length} {options}");
+        let (command, server) = match &self.kernel_device {
+            Some(device) => (format!("env -u LD_PRELOAD {command} -d {device}"), "127.0.0.1"),
+            None => (command, "host1"),
+        };
+        let fault = if self.after_a_fault { CLEARED_FAULT } else { "" };
         let (first, last) = (FIRST_PORT, FIRST_PORT + self.pairs - 1);
         let bulk = if self.beside_bulk { BULK_STREAM } else { "" };
         let topology = tempfile::NamedTempFile::new()?;
@@ -175,9 +202,10 @@ impl Perftest {
         // `tac` holds a client's output until it is whole, so that no two mix their lines.
         let script = format!(
             "{bulk}
+             {fault}
              ports=$(seq {first} {last})
              for port in $ports; do {command} -p $port >/dev/null & softib wait $port; done
-             for port in $ports; do softib exec host2 -- {command} -p $port host1 | tac | tac &
+             for port in $ports; do softib exec host2 -- {command} -p $port {server} | tac | tac &
                  clients=\"$clients $!\"
              done
              wait $clients"
