@@ -138,11 +138,6 @@ impl Subnet {
         self.end_ports().find(|port| port.has_lid(lid))
     }
 
-    /// Searches every end port.
-    pub fn port_with_guid(&self, guid: Guid) -> Option<Port<'_>> {
-        self.end_ports().find(|port| port.guid() == guid)
-    }
-
     /// A host's ports share the GID of its address: an active one is preferred.
     pub fn port_with_gid(&self, gid: Gid) -> Option<Port<'_>> {
         match self.host_at(gid.address()) {

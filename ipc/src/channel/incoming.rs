@@ -72,11 +72,6 @@ pub struct Request<P: Protocol> {
 pub struct ReplyTo(pub(super) DeferredReply);
 
 impl ReplyTo {
-    /// Whether the request was a call, and not a post.
-    pub fn is_awaited(&self) -> bool {
-        self.0.call != 0
-    }
-
     /// Makes it plain data, to be stored and answered in a later step.
     pub fn defer(self) -> DeferredReply {
         self.0

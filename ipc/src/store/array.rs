@@ -2,8 +2,6 @@
 
 use std::marker::PhantomData;
 
-use zerocopy::IntoBytes;
-
 use super::{Field, Step, Value, in_bounds};
 use crate::memory::{Plain, SharedMemory};
 
@@ -67,18 +65,6 @@ impl<T: Plain> Array<T> {
         let result = change(&mut value);
         self.set_field(step, index, field, &value);
         result
-    }
-
-    /// Fills `values` from the elements that start at `first`.
-    #[inline]
-    pub fn get_many(&self, first: u32, values: &mut [T]) {
-        in_bounds(self.memory.read_bytes(Self::offset(first, Field::WHOLE), values.as_mut_bytes()));
-    }
-
-    /// Overwrites the elements that start at `first`.
-    #[inline]
-    pub fn set_many(&self, step: &Step<'_>, first: u32, values: &[T]) {
-        step.write(&self.memory, Self::offset(first, Field::WHOLE), values.as_bytes(), false);
     }
 
     /// The place of one field of one element.

@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
+use softib_config::profile;
 use softib_runtime::{Hosts, LinkLayer, Profile};
 use softib_subnet::{Description, Subnet};
 use softib_supervisor::{Blueprint, Reach, Service};
 use softib_topology::Topology;
 
-use crate::options::{binding, profile};
+use crate::options::binding;
 use crate::text::say;
 
 /// A service calls only those before it.

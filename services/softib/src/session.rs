@@ -12,7 +12,7 @@ use softib_runtime::{Host, Hosts, Location, Logbook};
 use softib_supervisor::{Fabric, Lifetime, OWNER_VARIABLE, processes};
 
 use crate::launch::{self, LaunchError};
-use crate::options::{Design, faults};
+use crate::options::{Design, tell_seed};
 use crate::signals::Signals;
 use crate::{explanations, text};
 
@@ -92,7 +92,7 @@ impl Session {
         if self.violations_fail {
             self.wait_for_last_reports();
         }
-        faults::tell_seed(self.location());
+        tell_seed(self.location());
         let violated = self.violations_fail && self.logbook.violations() > 0;
         let failed = violated || !status.success();
         explanations::summarise(&self.logbook, &self.hosts, failed, self.violations_fail);

@@ -35,8 +35,6 @@ pub const CARRIED_BYTES: usize = 64;
 pub const MAX_PIECES: usize = 32;
 /// The most inline data that a send queue can be made for.
 pub const MAX_INLINE_BYTES: usize = 1024;
-/// The longest message.
-pub const MAX_MESSAGE_BYTES: u32 = 1 << 31;
 /// The room at the head of a datagram's receive buffer for its global route header.
 pub const GRH_BYTES: u32 = softib_wire::grh::GlobalRoute::BYTES as u32;
 /// The size and alignment of an atomic operation's operand.

@@ -8,7 +8,7 @@ use softib_runtime::Location;
 use softib_runtime::fault::{self, FaultState, FaultStatus};
 
 use super::inspect::Format;
-use crate::options::faults::tell_seed;
+use crate::options::tell_seed;
 use crate::text;
 
 const KINDS: &str = "\

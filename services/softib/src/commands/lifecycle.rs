@@ -8,7 +8,7 @@ use softib_runtime::{FabricError, Location};
 use softib_supervisor::{Fabric, Lifetime};
 
 use super::web;
-use crate::options::{FabricOptions, faults};
+use crate::options::{FabricOptions, tell_seed};
 use crate::text;
 
 #[derive(Args)]
@@ -57,6 +57,6 @@ pub fn hold(options: FabricOptions) -> Result<()> {
     let fabric = options.design()?.start(&Fabric::private_location()?, Lifetime::Private)?;
     writeln!(io::stdout(), "{}", fabric.location().directory().display())?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
-    faults::tell_seed(fabric.location());
+    tell_seed(fabric.location());
     Ok(())
 }

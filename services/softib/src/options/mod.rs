@@ -2,24 +2,19 @@
 
 pub mod binding;
 pub mod capture;
-mod config;
-pub mod faults;
-pub mod profile;
-mod source;
 
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum};
-use serde::Deserialize;
+use clap::Args;
+use softib_config::{Config, Link, Manager, Source, fault_plan, profile};
 use softib_runtime::capture::Filter;
 use softib_runtime::fault::Fault;
 use softib_runtime::{Binding, Hosts, LinkLayer, Location, Settings, SubnetManager};
 use softib_supervisor::{Fabric, Lifetime, Plan};
 
-use self::config::Config;
 use crate::{blueprint, isolation, progress, signals, text};
 
 #[derive(Args, Default)]
@@ -67,21 +62,6 @@ pub struct FabricOptions {
     isolate: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Deserialize)]
-#[serde(try_from = "String")]
-enum Link {
-    #[value(alias = "infiniband")]
-    Ib,
-    Roce,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Deserialize)]
-#[serde(try_from = "String")]
-enum Manager {
-    Builtin,
-    None,
-}
-
 /// A fabric that has been checked and not yet started.
 pub struct Design {
     pub settings: Settings,
@@ -94,7 +74,8 @@ pub struct Design {
 
 impl FabricOptions {
     pub fn design(self) -> Result<Design> {
-        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let source = self.config.as_deref().map(Source::read).transpose()?;
+        let config = source.map(Config::parse).transpose()?.unwrap_or_default();
         let link = match self.link.or(config.link) {
             Some(Link::Ib) | None => LinkLayer::InfiniBand,
             Some(Link::Roce) => LinkLayer::Roce,
@@ -133,7 +114,12 @@ impl FabricOptions {
         let filter = softib_faults::capture_filter(&self.capture_filter, &hosts)?;
         let capture = self.capture.map(|path| (path, filter));
         let faults = match self.faults.or(config.faults()) {
-            Some(path) => faults::read(&path, &blueprint::open_subnet(subnet.as_fd())?)?,
+            Some(path) => {
+                let services: Vec<_> =
+                    blueprint::BLUEPRINT.services.iter().map(|it| it.name).collect();
+                let subnet = blueprint::open_subnet(subnet.as_fd())?;
+                fault_plan::parse(&Source::read(&path)?, &subnet, &services)?
+            }
             None => Vec::new(),
         };
         Ok(Design {
@@ -179,9 +165,16 @@ impl Design {
             }
         }
         if lifetime == Lifetime::Lasting {
-            faults::tell_seed(location);
+            tell_seed(location);
         }
         Ok(fabric)
+    }
+}
+
+/// Says how to get the same faults again, if any has left something to chance.
+pub fn tell_seed(location: &Location) {
+    if let Some(seed) = location.faults().ok().and_then(|faults| faults.seed) {
+        text::say(format_args!("faults use chance; `--seed {seed}` repeats their decisions"));
     }
 }
 

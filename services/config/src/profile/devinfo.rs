@@ -6,9 +6,7 @@
 use std::collections::HashMap;
 
 use softib_hca_protocol::{Features, Identity};
-use softib_runtime::{DeviceLimits, Profile};
-
-use crate::text::suggestion;
+use softib_runtime::{DeviceLimits, Profile, suggestion};
 
 type Limit = fn(&mut DeviceLimits) -> &mut u32;
 

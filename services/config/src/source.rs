@@ -1,4 +1,4 @@
-//! A TOML file of the user's, and complaints that point into it.
+//! A file of the user's, and complaints that point into it.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,9 +6,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
+use softib_runtime::suggestion;
 use toml::Spanned;
-
-use crate::text::suggestion;
 
 const VERSION: u32 = 1;
 const MOST_BYTES: u64 = 4 << 20;
@@ -19,6 +18,8 @@ pub enum ConfigError {
     Unreadable(PathBuf, io::Error),
     #[error("{}:{line}: {problem}", .path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
+    #[error("`{name}` is neither a built-in profile nor a file{hint}")]
+    UnknownProfile { name: String, hint: String },
 }
 
 #[derive(Debug, Default)]
@@ -41,12 +42,12 @@ impl Source {
         Ok(source)
     }
 
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
         toml::from_str(&self.text)
             .map_err(|error| self.error(error.span().unwrap_or(0..0), reword(error.message())))
     }
 
-    pub fn check_version(&self, version: Option<&Spanned<u32>>) -> Result<(), ConfigError> {
+    pub(crate) fn check_version(&self, version: Option<&Spanned<u32>>) -> Result<(), ConfigError> {
         match version {
             None => {
                 Err(self.error(0..0, format!("the file must begin with `version = {VERSION}`")))
@@ -60,7 +61,7 @@ impl Source {
         }
     }
 
-    pub fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
+    pub(crate) fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         ConfigError::Invalid { path: self.path.clone(), line, problem }
     }

@@ -1,18 +1,14 @@
 //! `--faults`: a plan of faults in TOML.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::Deserialize;
 use softib_faults::{MOST_FAULTS, check};
-use softib_runtime::Location;
 use softib_runtime::fault::Fault;
 use softib_subnet::Subnet;
 use toml::{Spanned, Value};
 
-use super::source::{ConfigError, Source};
-use crate::blueprint::BLUEPRINT;
-use crate::text;
+use crate::{ConfigError, Source};
 
 type Table = Spanned<BTreeMap<Spanned<String>, Value>>;
 
@@ -24,28 +20,26 @@ struct Plan {
     fault: Vec<Table>,
 }
 
-/// Reads a plan, and checks it against the subnet that it is for.
-pub fn read(path: &Path, subnet: &Subnet) -> Result<Vec<Fault>, ConfigError> {
-    parse(&Source::read(path)?, subnet)
-}
-
-/// Says how to get the same faults again, if any has left something to chance.
-pub fn tell_seed(location: &Location) {
-    if let Some(seed) = location.faults().ok().and_then(|faults| faults.seed) {
-        text::say(format_args!("faults use chance; `--seed {seed}` repeats their decisions"));
-    }
-}
-
-fn parse(source: &Source, subnet: &Subnet) -> Result<Vec<Fault>, ConfigError> {
+/// Reads a plan, and checks it against the subnet and the services that it is for.
+pub fn parse(
+    source: &Source,
+    subnet: &Subnet,
+    services: &[&str],
+) -> Result<Vec<Fault>, ConfigError> {
     let plan: Plan = source.parse()?;
     source.check_version(plan.version.as_ref())?;
     if let Some(extra) = plan.fault.get(MOST_FAULTS) {
         return Err(source.error(extra.span(), format!("a plan may have {MOST_FAULTS} faults")));
     }
-    plan.fault.iter().map(|table| fault(source, table, subnet)).collect()
+    plan.fault.iter().map(|table| fault(source, table, subnet, services)).collect()
 }
 
-fn fault(source: &Source, table: &Table, subnet: &Subnet) -> Result<Fault, ConfigError> {
+fn fault(
+    source: &Source,
+    table: &Table,
+    subnet: &Subnet,
+    services: &[&str],
+) -> Result<Fault, ConfigError> {
     let mut terms: Vec<_> = table.get_ref().iter().collect();
     terms.sort_by_key(|(key, _)| key.span().start);
     let Some(place) = terms.iter().position(|(key, _)| key.get_ref().eq_ignore_ascii_case("kind"))
@@ -56,8 +50,7 @@ fn fault(source: &Source, table: &Table, subnet: &Subnet) -> Result<Fault, Confi
     let fault = terms.iter().fold(Fault::new(&words(kind)), |fault, (key, value)| {
         fault.with(key.get_ref(), words(value))
     });
-    let services: Vec<_> = BLUEPRINT.services.iter().map(|service| service.name).collect();
-    match check(&fault, subnet, &services) {
+    match check(&fault, subnet, services) {
         Ok(_) => Ok(fault),
         Err(mistake) => {
             let key = mistake.term.map_or(kind_key, |index| terms[index].0);
@@ -84,7 +77,7 @@ mod tests {
 
     fn plan(text: &str) -> Result<Vec<String>, String> {
         let subnet = Subnet::build(&Description::two_hosts(), LinkLayer::InfiniBand).unwrap();
-        let faults = parse(&Source { path: "plan.toml".into(), text: text.into() }, &subnet);
+        let faults = parse(&Source { path: "plan.toml".into(), text: text.into() }, &subnet, &[]);
         Ok(faults.map_err(|error| error.to_string())?.iter().map(Fault::to_string).collect())
     }
 

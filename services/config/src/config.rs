@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use clap::ValueEnum;
 use serde::Deserialize;
-use softib_runtime::{DeviceLimits, Hosts, Quotas};
+use softib_runtime::{DeviceLimits, Hosts, Quotas, suggestion};
 use toml::Spanned;
 
-use super::source::{ConfigError, Source};
-use super::{Link, Manager, profile};
-use crate::text::suggestion;
+use crate::source::{ConfigError, Source};
+use crate::{Link, Manager, profile};
 
 /// The budgets travel to every server in one message.
 const MOST_HOST_TABLES: usize = 8192;
@@ -23,11 +21,11 @@ pub struct Config {
     topology: Option<String>,
     profile: Option<String>,
     faults: Option<String>,
-    pub(super) link: Option<Link>,
-    pub(super) sm: Option<Manager>,
-    pub(super) strict: bool,
-    pub(super) seed: Option<u64>,
-    pub(super) isolate: bool,
+    pub link: Option<Link>,
+    pub sm: Option<Manager>,
+    pub strict: bool,
+    pub seed: Option<u64>,
+    pub isolate: bool,
     locked_memory: Option<Bytes>,
     limits: Option<Spanned<DeviceLimits>>,
     quotas: Option<Spanned<Quotas>>,
@@ -43,11 +41,7 @@ struct HostConfig {
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        Self::parse(Source::read(path)?)
-    }
-
-    fn parse(source: Source) -> Result<Self, ConfigError> {
+    pub fn parse(source: Source) -> Result<Self, ConfigError> {
         let config: Self = source.parse()?;
         source.check_version(config.version.as_ref())?;
         let config = Self { source, ..config };
@@ -135,31 +129,6 @@ impl Config {
                 }
             };
         self.hosts.iter().map(budget).collect()
-    }
-}
-
-/// A word of the command line's, in any case.
-fn choice<T: ValueEnum>(word: &str) -> Result<T, String> {
-    T::from_str(word.trim(), true).map_err(|_| {
-        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
-        let choices: Vec<_> = choices.map(|choice| format!("`{}`", choice.get_name())).collect();
-        format!("`{word}` is not {}", choices.join(" or "))
-    })
-}
-
-impl TryFrom<String> for Link {
-    type Error = String;
-
-    fn try_from(word: String) -> Result<Self, String> {
-        choice(&word)
-    }
-}
-
-impl TryFrom<String> for Manager {
-    type Error = String;
-
-    fn try_from(word: String) -> Result<Self, String> {
-        choice(&word)
     }
 }
 

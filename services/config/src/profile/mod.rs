@@ -2,14 +2,13 @@
 
 mod devinfo;
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::ErrorKind;
 use std::path::Path;
 
-use softib_runtime::{DeviceLimits, Profile};
+use softib_runtime::{DeviceLimits, Profile, suggestion};
 use softib_subnet::{DEVICE_PREFIX, Description, Role};
 
-use crate::text::suggestion;
+use crate::{ConfigError, Source};
 
 const DEFAULT: &str = "default";
 const BUILT_IN: [(&str, &str); 3] = [
@@ -17,17 +16,6 @@ const BUILT_IN: [(&str, &str); 3] = [
     ("rxe", include_str!("rxe.txt")),
     ("minimal", include_str!("minimal.txt")),
 ];
-const MOST_BYTES: u64 = 4 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ProfileError {
-    #[error("`{name}` is neither a built-in profile nor a file{hint}")]
-    Unknown { name: String, hint: String },
-    #[error("cannot read {0}: {1}")]
-    Unreadable(String, io::Error),
-    #[error("{source_name}:{}: {}", .flaw.line, .flaw.problem)]
-    Invalid { source_name: String, flaw: devinfo::Flaw },
-}
 
 fn names() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, _)| *name).chain([DEFAULT])
@@ -38,15 +26,23 @@ pub fn is_built_in(name: &str) -> bool {
 }
 
 /// The built-in profile of that name, or else the one in that file.
-pub fn load(name: Option<&str>) -> Result<(Profile, DeviceLimits), ProfileError> {
+pub fn load(name: Option<&str>) -> Result<(Profile, DeviceLimits), ConfigError> {
     let Some(name) = name.filter(|name| !name.eq_ignore_ascii_case(DEFAULT)) else {
         return Ok(Default::default());
     };
-    let text = match BUILT_IN.iter().find(|(built_in, _)| built_in.eq_ignore_ascii_case(name)) {
-        Some((_, text)) => (*text).into(),
+    let source = match BUILT_IN.iter().find(|(built_in, _)| built_in.eq_ignore_ascii_case(name)) {
+        Some((_, text)) => Source { path: name.into(), text: (*text).into() },
         None => read(name)?,
     };
-    devinfo::parse(&text).map_err(|flaw| ProfileError::Invalid { source_name: name.into(), flaw })
+    parse(&source)
+}
+
+pub fn parse(source: &Source) -> Result<(Profile, DeviceLimits), ConfigError> {
+    devinfo::parse(&source.text).map_err(|devinfo::Flaw { line, problem }| ConfigError::Invalid {
+        path: source.path.clone(),
+        line,
+        problem,
+    })
 }
 
 /// Gives a topology's adapters the profile's make, and its name unless they have their own.
@@ -67,21 +63,15 @@ pub fn apply(profile: &Profile, description: &mut Description) {
     }
 }
 
-fn read(name: &str) -> Result<String, ProfileError> {
-    let mut bytes = Vec::new();
-    match File::open(name).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 > MOST_BYTES => {
-            let error = io::Error::other(format!("it has more than {MOST_BYTES} bytes"));
-            Err(ProfileError::Unreadable(name.into(), error))
-        }
-        Ok(_) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
-        Err(error)
-            if error.kind() == io::ErrorKind::NotFound && Path::new(name).iter().count() == 1 =>
+fn read(name: &str) -> Result<Source, ConfigError> {
+    Source::read(Path::new(name)).map_err(|error| match error {
+        ConfigError::Unreadable(path, cause)
+            if cause.kind() == ErrorKind::NotFound && path.iter().count() == 1 =>
         {
-            Err(ProfileError::Unknown { name: name.into(), hint: suggestion(name, names()) })
+            ConfigError::UnknownProfile { name: name.into(), hint: suggestion(name, names()) }
         }
-        Err(error) => Err(ProfileError::Unreadable(name.into(), error)),
-    }
+        other => other,
+    })
 }
 
 #[cfg(test)]

@@ -1,0 +1,12 @@
+//! Reads the files that describe a fabric, other than its topology. A mistake is refused with its
+//! line.
+
+mod choices;
+mod config;
+pub mod fault_plan;
+pub mod profile;
+mod source;
+
+pub use choices::{Link, Manager};
+pub use config::Config;
+pub use source::{ConfigError, Source};
