@@ -3,7 +3,9 @@
 const MARGIN = 40;
 const NODE_SIZE = 16;
 const LABEL_WIDTH = 44;
+const LETTER_WIDTH = 7;
 const DENSE_LINKS = 300;
+const MOST_NOTABLE = 12;
 
 function shape(name, attributes, parent) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", name);
@@ -34,7 +36,7 @@ function tiers({ nodes, links }) {
 
 export class Diagram {
   constructor(svg, { onNode, onLink }) {
-    Object.assign(this, { svg, onNode, onLink, lines: new Map(), places: new Map() });
+    Object.assign(this, { svg, onNode, onLink, lines: new Map(), places: new Map(), notable: new Set() });
     this.showAll();
     svg.addEventListener("wheel", (event) => this.zoom(event), { passive: false });
     svg.addEventListener("pointermove", (event) => event.buttons && this.look(this.left + event.movementX, this.scale));
@@ -68,13 +70,19 @@ export class Diagram {
 
   // `classOf` gives a link's classes, and `isFound` says whether a node matches the search.
   colour(classOf, isFound) {
-    for (const [id, { line }] of this.lines) {
+    const notable = new Set();
+    for (const [id, { line, ends }] of this.lines) {
       const classes = classOf(id);
+      if (/down|marked|selected/.test(classes)) ends.forEach((end) => notable.add(end));
       if (line.getAttribute("class") === classes) continue;
       line.setAttribute("class", classes);
       if (classes !== "active") line.parentNode.append(line);
     }
-    for (const { node, box } of this.places.values()) box.classList.toggle("found", isFound(node));
+    for (const place of this.places.values()) {
+      if (place.box.classList.toggle("found", isFound(place.node))) notable.add(place);
+    }
+    this.notable = notable.size > MOST_NOTABLE ? new Set() : notable;
+    this.label();
   }
 
   showAll() {
@@ -100,7 +108,6 @@ export class Diagram {
 
   arrange() {
     const { clientWidth: width, clientHeight: height } = this.svg;
-    this.labelLayer?.replaceChildren();
     for (const place of this.places.values()) {
       place.x = this.left + place.across * width * this.scale;
       place.y = height - MARGIN - place.up * (height - 2 * MARGIN);
@@ -108,7 +115,6 @@ export class Diagram {
       const size = Math.max(Math.min(NODE_SIZE, room * 0.7), 0.5);
       const box = { x: place.x - size / 2, y: place.y - NODE_SIZE / 2, width: size, height: NODE_SIZE };
       for (const [key, value] of Object.entries(box)) place.box[key].baseVal.value = value;
-      if (room >= LABEL_WIDTH && place.x > -room && place.x < width + room) this.label(place, room);
     }
     for (const { line, ends: [one, other] } of this.lines.values()) {
       line.x1.baseVal.value = one.x;
@@ -116,12 +122,23 @@ export class Diagram {
       line.x2.baseVal.value = other.x;
       line.y2.baseVal.value = other.y;
     }
+    this.label();
   }
 
-  label({ node, x, y }, room) {
-    const name = node.host ?? node.name;
-    const fits = Math.floor(room / 7);
-    const text = shape("text", { x, y: node.host === null ? y - 14 : y + 24, "font-size": 12 }, this.labelLayer);
-    text.textContent = name.length > fits ? `${name.slice(0, fits - 1)}…` : name;
+  // Where there is no room for every name, those that are found or in trouble still get theirs.
+  label() {
+    const width = this.svg.clientWidth;
+    this.labelLayer?.replaceChildren();
+    for (const place of this.places.values()) {
+      const { node, x, y } = place;
+      const room = place.share * width * this.scale;
+      if (x < 0 || x > width || (room < LABEL_WIDTH && !this.notable.has(place))) continue;
+      const name = node.host ?? node.name;
+      const fits = room < LABEL_WIDTH ? name.length : Math.floor(room / LETTER_WIDTH);
+      const words = name.length > fits ? `${name.slice(0, fits - 1)}…` : name;
+      const half = words.length * LETTER_WIDTH / 2;
+      const where = { x: Math.min(Math.max(x, half), width - half), y: node.host === null ? y - 14 : y + 24 };
+      shape("text", { ...where, "font-size": 12 }, this.labelLayer).textContent = words;
+    }
   }
 }

@@ -35,8 +35,15 @@ function element(name, className, ...children) {
 const button = (label, onclick) => Object.assign(element("button", "", label), { onclick });
 const endName = (end) => `${names.get(end.node)} port ${end.port}`;
 const search = () => byId("filter").value.trim().toLowerCase();
-const matches = (...texts) => texts.some((text) => text?.toLowerCase().includes(search()));
 const counted = (all) => (all > MOST_ROWS ? `the first ${MOST_ROWS} of ${all}` : `${all}`);
+
+// A whole name finds only its own node: `host1` is not `host12`.
+function matcher() {
+  const wanted = search();
+  const isWhole = topology.nodes.some((node) => (node.host ?? node.name).toLowerCase() === wanted);
+  const fits = (text) => (isWhole ? `${text} `.startsWith(`${wanted} `) : text.includes(wanted));
+  return (...texts) => texts.some((text) => text && fits(text.toLowerCase()));
+}
 
 function rate(bytesPerSecond) {
   if (!bytesPerSecond) return "";
@@ -61,7 +68,7 @@ function fill(id, rows) {
   });
 }
 
-function renderLinks() {
+function renderLinks(matches) {
   const states = new Map(frame.inactive);
   const traffic = new Map();
   for (const [link, bytes] of frame.traffic) traffic.set(link, (traffic.get(link) ?? 0) + bytes);
@@ -87,7 +94,7 @@ function renderLinks() {
   }));
 }
 
-function renderQueuePairs() {
+function renderQueuePairs(matches) {
   const found = frame.queue_pairs.filter((it) => matches(it.host, it.program, it.peer?.name));
   const beyond = frame.more_queue_pairs ? " or more; softib ls lists all" : "";
   byId("queue-pair-count").textContent = counted(found.length) + beyond;
@@ -139,8 +146,9 @@ function render() {
     className: it.state,
     cells: [it.name, it.state, it.pid ?? "", it.restarts],
   })));
-  renderLinks();
-  renderQueuePairs();
+  const matches = matcher();
+  renderLinks(matches);
+  renderQueuePairs(matches);
   renderExplanations();
 }
 

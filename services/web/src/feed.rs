@@ -27,6 +27,8 @@ pub(crate) struct Feed {
     subscribers: Vec<mpsc::Sender<Bytes>>,
     /// By sequence number, the path that an explanation's queue pair had when it was first seen.
     paths: HashMap<u64, Option<Path>>,
+    /// Those of the last frame. A program often ends at its first failure, before the next frame.
+    earlier_queue_pairs: Vec<QueuePair>,
 }
 
 impl Feed {
@@ -36,6 +38,7 @@ impl Feed {
             observer,
             subscribers: Vec::new(),
             paths: HashMap::new(),
+            earlier_queue_pairs: Vec::new(),
         }
     }
 
@@ -54,7 +57,7 @@ impl Feed {
         let traffic = self.meter.read(&observer);
         let mut shape = DefaultHasher::new();
         (observer.nodes(), observer.links()).hash(&mut shape);
-        json!({
+        let frame = json!({
             "shape": shape.finish().to_string(),
             "status": observer.location.status().ok(),
             "inactive": observer.inactive_links(),
@@ -62,7 +65,9 @@ impl Feed {
             "explanations": self.explanations(&queue_pairs),
             "more_queue_pairs": queue_pairs.len() == MOST_QUEUE_PAIRS,
             "queue_pairs": queue_pairs,
-        })
+        });
+        self.earlier_queue_pairs = queue_pairs;
+        frame
     }
 
     /// The newest first.
@@ -70,9 +75,10 @@ impl Feed {
         let mut known = std::mem::take(&mut self.paths);
         let records = self.observer.logbook.records();
         let describe = |record: &Record| {
-            let path = known
-                .remove(&record.sequence)
-                .unwrap_or_else(|| path(&self.observer, record, queue_pairs));
+            let path = known.remove(&record.sequence).unwrap_or_else(|| {
+                let among = |queue_pairs: &[QueuePair]| path(&self.observer, record, queue_pairs);
+                among(queue_pairs).or_else(|| among(&self.earlier_queue_pairs))
+            });
             let mut account = json!(Account::new(record, &self.observer.hosts));
             account["path"] = json!(path);
             self.paths.insert(record.sequence, path);
@@ -109,6 +115,7 @@ impl Handler<Subscribe> for Feed {
     fn handle(&mut self, Subscribe(page): Subscribe, _: &mut Context<Self>) {
         if self.subscribers.is_empty() {
             self.meter = Meter::start(&self.observer);
+            self.earlier_queue_pairs.clear();
         }
         self.subscribers.push(page);
     }

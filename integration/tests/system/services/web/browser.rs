@@ -56,6 +56,15 @@ impl Browser {
         wait_until(&format!("{count} of {selector}"), || self.count(selector) == count);
     }
 
+    /// Leaves a picture of the page in the target directory, for people to judge.
+    pub fn photograph(&mut self, name: &str) {
+        let picture = self.call("Page.captureScreenshot", json!({}))["data"].take();
+        let sandbox = Sandbox::as_own_user();
+        let encoded = sandbox.write("encoded", picture.as_str().unwrap());
+        let file = format!("{}/{name}.png", env!("CARGO_TARGET_TMPDIR"));
+        sandbox.program(["sh", "-c", "base64 -d $0 >\"$1\"", &encoded, &file]).succeeds();
+    }
+
     pub fn click(&mut self, selector: &str) {
         let click =
             format!("document.querySelector({selector:?}).dispatchEvent(new MouseEvent('click'))");
