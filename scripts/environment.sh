@@ -6,6 +6,12 @@ if [ -x "$cargo_binaries/cargo" ]; then PATH=$cargo_binaries:$PATH; else PATH=$P
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
+# need_crate NAME: installs that program into the target directory, unless the machine has it.
+need_crate() {
+    PATH=$PATH:$target/tools/bin
+    command -v "$1" >/dev/null || cargo install --locked --root "$target/tools" "$1"
+}
+
 # build debug|release [CARGO ARGUMENTS]: the client libraries, then the binary that embeds them.
 build() {
     SOFTIB_CLIENT_LIBRARIES=$target/$1

@@ -14,6 +14,8 @@ use crate::{Program, Words};
 const NOBODY: u32 = 65534;
 const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin";
 const PASSED_ON: [&str; 2] = ["RUST_BACKTRACE", "SOFTIB_LOG"];
+/// The prefix of an rdma-core that programs are to use instead of the system's.
+const OTHER_RDMA_CORE: &str = "SOFTIB_TEST_RDMA_CORE";
 
 /// The binary that is under test.
 pub fn softib_binary() -> PathBuf {
@@ -94,6 +96,10 @@ impl Sandbox {
             .env("PATH", format!("{}:{SYSTEM_PATH}", self.binaries.path().display()))
             .envs(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"].map(|name| (name, self.directory())))
             .envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        if let Ok(prefix) = std::env::var(OTHER_RDMA_CORE) {
+            let path = format!("{}:{prefix}/bin:{SYSTEM_PATH}", self.binaries.path().display());
+            command.env("PATH", path).env("LD_LIBRARY_PATH", format!("{prefix}/lib"));
+        }
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

@@ -5,7 +5,7 @@ use softib_sdk::dat::{
     Adapter, Address, CompletionFlags, Event, Parts, Privileges, Quality, Streams, Transfer,
 };
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub fn main() -> Result<(), Box<dyn std::error::Error>> {
     let fabric = Fabric::private()?;
     let patience = Some(Duration::from_secs(60));
     let open = |host| -> Result<_, Box<dyn std::error::Error>> {

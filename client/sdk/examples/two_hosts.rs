@@ -6,7 +6,7 @@ use softib_sdk::{Access, Fabric, QueuePairKind, RemoteSlice, Request, Result};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn main() -> Result<()> {
+pub fn main() -> Result<()> {
     let fabric = Fabric::private()?;
     let end = |host| -> Result<_> {
         let adapter = fabric.host(host)?.open()?;

@@ -127,12 +127,15 @@ fn restrict_calls(reach: Reach) -> Outcome {
 mod tests {
     use std::fs::File;
     use std::io::ErrorKind;
+    use std::process::{Command, Stdio};
     use std::thread;
+
+    use rustix::process::{Pid, test_kill_process};
 
     use super::{Reach, confine};
 
     /// Runs `attempt` on a confined thread, and tells it whether Landlock is in force.
-    fn confined(reach: Reach, attempt: fn(bool)) {
+    fn confined(reach: Reach, attempt: impl FnOnce(bool) + Send + 'static) {
         let confined = thread::spawn(move || {
             let lacking = confine(reach);
             assert!(!lacking.iter().any(|it| it.starts_with("seccomp")), "{lacking:?}");
@@ -147,12 +150,26 @@ mod tests {
             confined(reach, |_| {
                 let refusals = [
                     std::net::UdpSocket::bind("127.0.0.1:0").map(drop),
-                    std::process::Command::new("true").status().map(drop),
+                    Command::new("true").status().map(drop),
                     File::options().write(true).open("/dev/null").map(drop),
                 ];
                 assert_eq!(refusals.map(|it| it.unwrap_err().kind()), [ErrorKind::Unsupported; 3]);
                 assert_eq!(thread::spawn(|| 7).join().unwrap(), 7);
             });
+        }
+    }
+
+    #[test]
+    fn no_server_can_signal_another_process_or_use_tcp() {
+        for reach in [Reach::Nothing, Reach::ClientMemory, Reach::ClientMemoryAndUdp] {
+            let mut other = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+            let pid = Pid::from_child(&other);
+            confined(reach, move |_| {
+                assert_eq!(test_kill_process(pid), Err(rustix::io::Errno::NOSYS));
+                let refusal = std::net::TcpListener::bind("127.0.0.1:0").unwrap_err();
+                assert_eq!(refusal.kind(), ErrorKind::Unsupported);
+            });
+            other.wait().unwrap();
         }
     }
 

@@ -6,6 +6,7 @@ mod middleware;
 mod perftest;
 mod processes;
 pub mod pyverbs;
+mod surroundings;
 mod utilities;
 
 use softib_integration::Sandbox;

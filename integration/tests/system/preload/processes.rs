@@ -1,6 +1,6 @@
 //! What programs do around their verbs. Each C program checks itself.
 
-use softib_integration::{Fabric, Sandbox};
+use softib_integration::Fabric;
 
 use super::compile;
 
@@ -53,15 +53,4 @@ fn an_unmapped_buffer_fails_its_request_and_nothing_else() {
 #[test]
 fn extended_verbs_and_partial_posts_work() {
     passes("extended", "-libverbs");
-}
-
-#[test]
-fn data_moves_where_process_vm_calls_are_forbidden() {
-    let sandbox = Sandbox::new();
-    let (forbid, program) =
-        (compile(&sandbox, "without_process_vm", ""), compile(&sandbox, "threads", "-libverbs"));
-    sandbox
-        .program([&forbid, "softib", "run", "--", &program])
-        .env("SOFTIB_ADOPT_PAGES", "off")
-        .succeeds();
 }

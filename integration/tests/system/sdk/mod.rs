@@ -7,6 +7,7 @@ mod completions;
 mod connected;
 mod crashes;
 mod datagrams;
+mod examples;
 mod keys;
 mod limits;
 mod memory;

@@ -96,21 +96,3 @@ fn the_demo_ends_with_an_explanation() {
     let demo = Sandbox::new().softib("demo").succeeds();
     demo.prints("every one right").prints("delivered again").prints("error[");
 }
-
-#[test]
-fn every_server_runs_under_a_system_call_filter() {
-    let fabric = Fabric::start("");
-    let filters = |pid: u32| {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let count = status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
-        count.unwrap().trim().parse::<u32>().unwrap()
-    };
-    for service in fabric.services() {
-        assert_eq!(
-            filters(service.pid.unwrap()),
-            filters(fabric.supervisor_pid()) + 1,
-            "{}",
-            service.name
-        );
-    }
-}
