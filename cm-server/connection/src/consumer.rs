@@ -84,6 +84,10 @@ impl Connection {
         if reason == RejectReason::TIMEOUT {
             reject.set_adapter(self.local_adapter);
         }
+        if self.state() == State::ReplySent {
+            self.enter(State::ReplyWithdrawn);
+            return Ok(self.send_until_answered(now, Message::Reject(reject)));
+        }
         Ok(self.send_last_answer(now, Message::Reject(reject)))
     }
 

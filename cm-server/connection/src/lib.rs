@@ -42,6 +42,9 @@ pub enum State {
     TimeWait,
     /// This end gave its last answer, and repeats it if the peer asks again.
     Answered,
+    /// This end has rejected its own reply. A REJ has no answer, and a peer that is connected asks
+    /// for nothing more, so it is sent as often as any message can be.
+    ReplyWithdrawn,
     LookupSent,
     LookupReceived,
 }

@@ -29,6 +29,8 @@ impl Connection {
                 self.send_again()
             }
 
+            (Message::Request(_) | Message::ReadyToUse(_), ReplyWithdrawn) => self.send_again(),
+
             (Message::Reply(reply), RequestSent) => self.replied(reply),
             (Message::Reply(_), ReplyReceived) => answer(self.receipt(Subject::REPLY)),
             (Message::Reply(_), Established | DisconnectSent) => answer(self.ready_to_use()),
@@ -59,7 +61,9 @@ impl Connection {
                 transmit: Some(packet.answer(self.disconnect_reply())),
                 ..self.end(now, Event::Disconnected)
             },
-            (Message::DisconnectRequest(_), TimeWait | Closed) => answer(self.disconnect_reply()),
+            (Message::DisconnectRequest(_), TimeWait | ReplyWithdrawn | Closed) => {
+                answer(self.disconnect_reply())
+            }
 
             (Message::LookupReply(_), LookupSent) => self.reach(Closed, Event::LookupAnswered),
             (Message::LoadAlternatePath(proposal), Established) => self.proposed(packet, proposal),

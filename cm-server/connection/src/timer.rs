@@ -89,7 +89,7 @@ impl Connection {
         }
         self.enter(State::Closed);
         match state {
-            State::Answered => Outcome::default(),
+            State::Answered | State::ReplyWithdrawn => Outcome::default(),
             State::TimeWait => Outcome::event(Event::TimeWaitOver),
             State::DisconnectSent => {
                 self.enter_time_wait(now);

@@ -217,6 +217,23 @@ fn an_unanswered_disconnect_still_ends() {
 }
 
 #[test]
+fn a_withdrawn_reply_ends_the_connection_after_an_outage() {
+    let mut wire = Wire::start(0, 0, Transport::Reliable);
+    wire.run_until(PASSIVE, State::RequestReceived);
+    wire.accept();
+    wire.run_until(ACTIVE, State::ReplyReceived);
+    wire.loss_percent = 100;
+    wire.act(PASSIVE, Connection::abandon);
+    wire.act(ACTIVE, |end, _| end.confirm().unwrap());
+    wire.pass(Duration::from_secs(10));
+    assert_eq!(wire.end(ACTIVE).state(), State::Established);
+    wire.loss_percent = 0;
+    wire.settle();
+    assert_eq!(wire.events[ACTIVE], [Event::Replied, Event::Rejected, Event::TimeWaitOver]);
+    assert_eq!((wire.end(PASSIVE).state(), wire.events[PASSIVE].len()), (State::Closed, 0));
+}
+
+#[test]
 fn private_data_fits_to_the_byte() {
     let (now, identity) = (Duration::ZERO, identity(ACTIVE));
     let [requested, asked] = [Transport::Reliable, Transport::Datagram].map(|transport| {
