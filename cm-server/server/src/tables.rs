@@ -91,6 +91,7 @@ rows! {
         pub port: PortId,
         pub lent_number: Qpn,
         pub backlog: u32,
+        pub route_timeout_milliseconds: u32,
         pub qkey: QKey,
         pub space: PortSpace,
         /// An InfiniBand address in the IB port space can name a port of another space.
@@ -103,7 +104,7 @@ rows! {
         pub transport: u8,
         pub type_of_service: u8,
         pub ack_timeout: u8,
-        pub padding: [u8; 2],
+        pub padding: [u8; 6],
     }
 
     #[derive(PartialEq)]

@@ -81,7 +81,7 @@ impl Manager<'_> {
                     id.lid = port.lid();
                     id.flags.set(Flags::GID_LOST, lost_gid);
                     self.save(key, &id);
-                    if is_news && self.check_room_for_event(key).is_ok() {
+                    if is_news && self.check_room_for_event(key, &id).is_ok() {
                         self.post(WaitingEvent::new(key, EventKind::ADDRESS_CHANGED));
                     }
                 }

@@ -47,7 +47,7 @@ impl<'a> Manager<'a> {
         source: Option<Address>,
         destination: Address,
     ) -> Result<Details> {
-        self.check_room_for_event(key)?;
+        self.check_room_for_event(key, &id)?;
         if id.phase == Phase::IDLE {
             let any = Address { pkey: destination.pkey, ..Address::wildcard(destination.family) };
             self.prepare_binding(key, &mut id, source.unwrap_or(any))?;

@@ -1,7 +1,7 @@
 //! Events, from when they happen until the client takes them.
 
 use rustix::io::Errno;
-use softib_cm_protocol::{Event, EventKind, Family, IdHandle, Parameters, Refusal};
+use softib_cm_protocol::{Event, EventKind, Family, IdHandle, Parameters};
 use softib_ipc::store::Key;
 use softib_ipc::{Trace, field};
 use softib_runtime::Explanation;
@@ -9,11 +9,13 @@ use softib_wire::cm::{IpHeader, Message, Packet};
 use softib_wire::{Layout, Qpn};
 use zerocopy::FromZeros;
 
-use super::{Manager, Result};
-use crate::tables::{ChannelKey, Flags, IdKey, IdRow, WaitingEvent};
+use super::{Manager, Resource, Result};
+use crate::tables::{ChannelKey, Flags, Id, IdKey, IdRow, WaitingEvent};
 
-/// A request that would add an event is refused once this many wait for its identifier.
-const MOST_WAITING: u32 = 4096;
+/// A request that would add an event is refused once this many wait for its identifier, or this
+/// many more than its quota of identifiers for its process. The events that come unasked are few
+/// for each identifier, so no process can fill the table.
+pub const MOST_WAITING: u32 = 4096;
 
 impl WaitingEvent {
     pub fn new(id: IdKey, kind: EventKind) -> Self {
@@ -30,10 +32,10 @@ impl Manager<'_> {
         self.tables.ids.get_field(id, field!(IdRow, events_waiting)).unwrap_or(0)
     }
 
-    pub(super) fn check_room_for_event(&self, id: IdKey) -> Result<()> {
-        match self.events_waiting(id) {
-            ..MOST_WAITING => Ok(()),
-            _ => Err(Refusal::Exhausted { kind: "waiting event".into(), limit: MOST_WAITING }),
+    pub(super) fn check_room_for_event(&self, key: IdKey, id: &Id) -> Result<()> {
+        match self.events_waiting(key) {
+            ..MOST_WAITING => self.usage.check(id.process, Resource::Event, self.settings),
+            _ => Err(Resource::Event.exhausted(MOST_WAITING)),
         }
     }
 
@@ -52,6 +54,7 @@ impl Manager<'_> {
         self.tables
             .ids
             .update_field(self.step, event.id, field!(IdRow, events_waiting), |n| *n += 1);
+        self.usage.add(id.process, Resource::Event);
         self.stirred.push(id.channel);
         true
     }
@@ -65,6 +68,8 @@ impl Manager<'_> {
         self.tables.events_on(channel).remove(self.step, key);
         self.tables.events_of(id).remove(self.step, key);
         self.tables.ids.update_field(self.step, id, field!(IdRow, events_waiting), |n| *n -= 1);
+        self.usage
+            .remove(self.tables.ids.get_field(id, field!(IdRow, id.process))?, Resource::Event);
         self.stirred.push(channel);
         self.tables.events.remove(self.step, key)
     }

@@ -115,6 +115,7 @@ impl<'a> Manager<'a> {
         manager.recover_channels();
         for (key, row) in around.tables.ids.iter() {
             manager.usage.add(row.id.process, Resource::Identifier);
+            manager.usage.add_many(row.id.process, Resource::Event, row.events_waiting);
             if row.id.has(Flags::HOLDS_PORT) {
                 manager.ports.set(Binding::of(key, &row.id));
             }
@@ -156,6 +157,7 @@ enum Resource {
     Channel,
     Identifier,
     Membership,
+    Event,
 }
 
 impl Resource {
@@ -164,6 +166,7 @@ impl Resource {
             Self::Channel => "event channel",
             Self::Identifier => "identifier",
             Self::Membership => "multicast membership",
+            Self::Event => "waiting event",
         }
     }
 
@@ -189,13 +192,20 @@ impl Usage {
         let limit = match resource {
             Resource::Identifier => settings.quotas.connections,
             Resource::Channel | Resource::Membership => 4096,
+            Resource::Event => settings.quotas.connections.saturating_add(events::MOST_WAITING),
         };
         let used = self.0.get(&(process, resource)).copied().unwrap_or(0);
         if used < limit { Ok(()) } else { Err(resource.exhausted(limit)) }
     }
 
     fn add(&mut self, process: Process, resource: Resource) {
-        *self.0.entry((process, resource)).or_default() += 1;
+        self.add_many(process, resource, 1);
+    }
+
+    fn add_many(&mut self, process: Process, resource: Resource, count: u32) {
+        if count != 0 {
+            *self.0.entry((process, resource)).or_default() += count;
+        }
     }
 
     fn remove(&mut self, process: Process, resource: Resource) {

@@ -65,7 +65,7 @@ impl Manager<'_> {
         if id.transport() != Transport::Datagram {
             return Err(Refusal::invalid("only an identifier for datagrams can join a group"));
         }
-        self.check_room_for_event(key)?;
+        self.check_room_for_event(key, id)?;
         self.usage.check(id.process, Resource::Membership, self.settings)?;
         let wanted = self.describe_group(id, request)?;
         let membership =

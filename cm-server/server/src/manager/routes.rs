@@ -15,8 +15,6 @@ use super::{Manager, Result};
 use crate::tables::{Flags, Id, IdKey, Phase, WaitingEvent};
 
 const MOST_CACHED: usize = 1 << 16;
-/// For a question whose client's timeout was lost in a restart.
-const DEFAULT_TIMEOUT_MILLISECONDS: u32 = 2000;
 /// Linux's choices on RoCEv2.
 const ETHERNET_PACKET_LIFETIME: u8 = 16;
 pub const ETHERNET_HOP_LIMIT: u8 = 64;
@@ -79,9 +77,9 @@ impl Routes {
 impl Manager<'_> {
     pub(super) fn resolve_route(&mut self, key: IdKey, id: Id, timeout: u32) -> Result<()> {
         id.expect("resolve a route", &[Phase::ADDRESS_RESOLVED])?;
-        self.check_room_for_event(key)?;
+        self.check_room_for_event(key, &id)?;
         if self.subnet.link_layer() == LinkLayer::InfiniBand {
-            self.find_path(key, id, timeout);
+            self.find_path(key, Id { route_timeout_milliseconds: timeout, ..id });
         } else {
             let path = ethernet_path(self.port_along(id.port, &id.path)?, &id);
             self.route_resolved(key, id, path);
@@ -100,13 +98,13 @@ impl Manager<'_> {
     pub(super) fn ask_again_for_routes(&mut self) {
         for (key, row) in self.around.tables.ids.iter() {
             if row.id.phase == Phase::RESOLVING_ROUTE {
-                self.find_path(key, row.id, DEFAULT_TIMEOUT_MILLISECONDS);
+                self.find_path(key, row.id);
                 self.step.checkpoint();
             }
         }
     }
 
-    fn find_path(&mut self, key: IdKey, id: Id, timeout_milliseconds: u32) {
+    fn find_path(&mut self, key: IdKey, id: Id) {
         let ends = Ends {
             generation: self.subnet.generation(),
             port: id.port,
@@ -116,7 +114,7 @@ impl Manager<'_> {
             service: id.remote_service(),
             family: id.local.family,
             type_of_service: id.type_of_service,
-            timeout_milliseconds,
+            timeout_milliseconds: id.route_timeout_milliseconds,
         };
         if let Some(&path) = self.routes.known.get(&ends) {
             return self.route_resolved(key, id, path);
@@ -125,7 +123,7 @@ impl Manager<'_> {
         let waiting = self.routes.waiting.entry(ends).or_default();
         waiting.push(key);
         if waiting.len() == 1 {
-            let patience = Duration::from_millis(timeout_milliseconds.into());
+            let patience = Duration::from_millis(ends.timeout_milliseconds.into());
             self.ask(id.port, Question::Path(ends), ends.question(), patience);
         }
     }

@@ -314,6 +314,26 @@ fn a_process_has_a_quota() {
 }
 
 #[test]
+fn a_process_cannot_heap_up_events_over_its_identifiers() {
+    let sandbox = softib_integration::Sandbox::as_own_user();
+    let config = sandbox.write("fabric.toml", "version = 1\n[quotas]\nconnections = 2\n");
+    let rig = Rig::new(&format!("--config {config}"));
+    let end = rig.end("host1");
+    let ids = [end.id(), end.id()];
+    let destination = address("192.0.2.1:1");
+    let fail_to_resolve = |id| end.call(ResolveAddress { id, source: None, destination });
+    (0..4096 + 2).for_each(|count| drop(fail_to_resolve(ids[count % 2]).unwrap()));
+    assert_eq!(refusal(fail_to_resolve(ids[0])).errno(), Errno::NOMEM);
+    rig.kill("cm");
+    assert_eq!(refusal(fail_to_resolve(ids[1])).errno(), Errno::NOMEM);
+    rig.end("host2").routed(rig.address("host1", PORT));
+    end.expect(EventKind::ADDRESS_ERROR);
+    fail_to_resolve(ids[0]).unwrap();
+    end.call(DestroyId { id: ids[1] }).unwrap();
+    fail_to_resolve(ids[0]).unwrap();
+}
+
+#[test]
 fn a_removed_adapter_is_an_event() {
     let rig = Rig::new("");
     let (server, client) = rig.server_and_client();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::thread;
 
-use softib_integration::{Fabric, Signal};
+use softib_integration::{Fabric, Signal, wait_until};
 
 use softib_sdk::cm::raw::*;
 use softib_sdk::cm::{Connection, Listener};
@@ -43,6 +43,29 @@ fn connections_come_up_once_each_when_a_fifth_of_the_packets_are_lost() {
     });
     assert_eq!((server.0.try_next().unwrap(), client.0.try_next().unwrap()), (None, None));
     assert!(tap.tally(1).unwrap().hits > 0, "nothing was lost");
+}
+
+#[test]
+fn a_route_keeps_its_timeout_when_the_server_is_killed() {
+    let rig = Rig::new("--sm none");
+    let _opensm = start_opensm(&rig);
+    let (tap, mut loss) =
+        (rig.sdk.location().tap().unwrap(), Rule::new(Effect::Drop, HostAim::Any));
+    (loss.chance, loss.mad_class) = (1 << 32, u16::from(Class::SUBNET_ADMINISTRATION.0) + 1);
+    assert!(tap.add(1, &loss, []));
+    let client = rig.end("host2");
+    let (id, destination) = (client.id(), rig.address("host1", PORT));
+    client.call(ResolveAddress { id, source: None, destination }).unwrap();
+    client.expect(EventKind::ADDRESS_RESOLVED);
+    client.call(ResolveRoute { id, timeout_milliseconds: 600_000 }).unwrap();
+    rig.kill("cm");
+
+    // The questions of both processes are repeated, each four times a second.
+    let lost = || tap.tally(1).unwrap().hits;
+    let enough = lost() + 24;
+    wait_until("more repeats than librdmacm's usual 2 s allow", || lost() >= enough);
+    tap.remove(1);
+    client.expect(EventKind::ROUTE_RESOLVED);
 }
 
 #[test]
