@@ -33,6 +33,8 @@ pub enum Request {
     Unregister(AgentHandle),
     /// Posted. What goes wrong comes back as an event, if the sender expects anything.
     Send(Vec<Outgoing>),
+    /// Posted. Discards the segments of a message whose last one will not come.
+    AbandonMessage,
     /// Posted after taking an event that [pauses](Event::pauses) the queue.
     Resume,
     /// Sets the port's `IsSM` capability until the client leaves. One client at a time can.

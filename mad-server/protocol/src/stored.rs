@@ -96,6 +96,11 @@ impl StoredClient {
         Ok(())
     }
 
+    /// Takes back the part of a long message that an interrupted [`Self::send_all`] has sent.
+    pub fn abandon_message(&self, step: &Step<'_>) -> Result<(), MadError> {
+        Ok(self.connection.post(step, &Request::AbandonMessage)?)
+    }
+
     /// Announces a subnet manager on `port`, for as long as the service lives.
     pub fn claim_manager_port(&self, step: &Step<'_>, port: PortId) -> Result<(), MadError> {
         self.connection.call(step, &Request::ClaimManagerPort(port))?.decode()?;

@@ -53,6 +53,11 @@ impl Rig {
     pub fn forward(&self) -> Address {
         Address::general_services(self.one.port.id(), self.two.lid())
     }
+
+    /// QP1 of the first host, from the second.
+    pub fn backward(&self) -> Address {
+        Address::general_services(self.two.port.id(), self.one.lid())
+    }
 }
 
 impl Station {

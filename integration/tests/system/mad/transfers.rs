@@ -1,6 +1,7 @@
 //! RMPP between the server's own two ends, and against a peer that the test plays.
 
-use softib_integration::wait_until;
+use softib_integration::{DEADLINE, wait_until};
+use softib_mad_protocol::{EventKind, Expect, Outgoing, limits};
 use softib_sdk::Error;
 use softib_sdk::mad::wire::rmpp::{RmppHeader, RmppStatus, RmppType};
 use softib_sdk::mad::wire::{Header, Mad, Method, Status};
@@ -94,6 +95,36 @@ fn transfers_survive_corruption_duplication_reordering_and_delay() {
     let tallies = faults.map(|(effect, amount)| rig.inject(effect, 5, amount));
     exchange(&rig, &client, 40_000);
     assert!(tallies.iter().all(|hits| hits() > 0));
+}
+
+#[test]
+fn a_response_that_nobody_acknowledges_gives_way_to_a_new_one() {
+    let rig = Rig::new("");
+    let [(_silent, _), (server, agent)] = [&rig.one, &rig.two].map(|station| {
+        let client = softib_sdk::mad::connect(&station.host).unwrap();
+        let agent = client.register(&station.vendor(Role::AGENT)).unwrap().agent;
+        (client, agent)
+    });
+    // Unanswered requests use up the server's limit too, and are not repeated.
+    let (back, wait) = (rig.backward(), Expect::response(DEADLINE, 0));
+    let request = |id: u32| Outgoing::new(agent, back, wait, vendor_mad(Method::GET, id.into()));
+    server.send_all((1..limits::TRANSACTIONS).map(request)).unwrap();
+    let response =
+        |request: &Mad| long_message(&request.response(Status::SUCCESS), &pattern(999, 0));
+
+    let client = rig.one.vendor_agent(Role::REQUESTER);
+    std::thread::scope(|scope| {
+        let asker =
+            scope.spawn(|| client.request(rig.forward(), &vendor_mad(Method::GET, 0).0, PATIENT));
+        let asked = server.wait(Some(DEADLINE)).unwrap().unwrap();
+        for request in [vendor_mad(Method::GET, 0), asked.mad] {
+            server.send(agent, back, Expect::Acknowledgement, &response(&request)).unwrap();
+        }
+        let fate = || server.wait(Some(DEADLINE)).unwrap().unwrap().kind;
+        assert!(matches!(fate(), EventKind::ABORTED | EventKind::TIMED_OUT));
+        assert_eq!(fate(), EventKind::ACKNOWLEDGED);
+        assert_eq!(data_of(&asker.join().unwrap().unwrap()), pattern(999, 0));
+    });
 }
 
 #[test]

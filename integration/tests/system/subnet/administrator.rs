@@ -1,4 +1,5 @@
-use softib_integration::{DEADLINE, Fabric, Sandbox};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use softib_integration::{DEADLINE, Fabric, Sandbox, wait_until};
 use softib_sdk::Location;
 use softib_sdk::mad::{Address, Agent, Port, Retries, Role};
 use softib_wire::mad::smp::{self, LinearForwardingTable};
@@ -16,22 +17,27 @@ const FIRST_FREE_LID: Lid = Lid(0xc001);
 struct Rig {
     agent: Agent,
     port: Port,
+    manager: Lid,
     fabric: Fabric,
 }
 
 impl Rig {
     fn new() -> Self {
-        let fabric = Fabric::for_this_process(TREE);
+        Self::on(TREE, Lid(9))
+    }
+
+    fn on(options: &str, manager: Lid) -> Self {
+        let fabric = Fabric::for_this_process(options);
         let hosts = softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap();
         let port = Port::open(&hosts.host("host1").unwrap(), None, 1).unwrap();
         let agent = port
             .register(&port.registration(Class::SUBNET_ADMINISTRATION, Role::REQUESTER))
             .unwrap();
-        Self { agent, port, fabric }
+        Self { agent, port, manager, fabric }
     }
 
     fn exchange(&self, request: &Mad) -> Vec<u8> {
-        let address = Address::general_services(self.port.id(), Lid(9));
+        let address = Address::general_services(self.port.id(), self.manager);
         self.agent.request(address, &request.0, PATIENT).unwrap().bytes().into()
     }
 
@@ -182,6 +188,38 @@ fn each_join_and_leave_takes_effect_once_while_the_manager_is_killed() {
     }
     killer.stop();
     assert_eq!(rig.list(MemberRecord::default(), 0).len(), 1);
+}
+
+#[test]
+fn a_long_reply_arrives_whole_when_the_manager_is_killed_in_the_middle() {
+    let rig = Rig::on("--topology fat-tree:72", Lid(73));
+    let paths = || rig.list(PathRecord::default(), 0);
+    let whole = paths();
+    assert!(whole.len() > 4096, "the reply must not fit the channel to the MAD server");
+    let pids = ["sm", "mad"].map(|name| rig.fabric.service(name).pid.unwrap() as i32);
+    let [manager, carrier] =
+        pids.map(|pid| pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap());
+    // The supervisor replaces a server that stays stopped, which spoils the aim but not the outcome.
+    let signal = |process, signal| _ = pidfd_send_signal(process, signal);
+    let manager_sleeps = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/stat", pids[0]));
+        status.map_or(true, |status| status.contains(") S "))
+    };
+    let sent = || rig.port.own_statistics().unwrap().sent;
+
+    let before = sent();
+    signal(&manager, Signal::STOP);
+    std::thread::scope(|scope| {
+        let asker = scope.spawn(paths);
+        wait_until("the query to be sent", || sent() > before);
+        signal(&carrier, Signal::STOP);
+        signal(&manager, Signal::CONT);
+        wait_until("the manager to wait for room", manager_sleeps);
+        signal(&manager, Signal::KILL);
+        signal(&carrier, Signal::CONT);
+        assert!(asker.join().unwrap() == whole);
+    });
+    assert_eq!(rig.list(NodeRecord { lid: Lid(1), ..NodeRecord::default() }, 1).len(), 1);
 }
 
 #[test]

@@ -57,6 +57,7 @@ impl<'a> Server<'a> {
             Request::Send(mads) => {
                 mads.iter().for_each(|outgoing| self.send(client, badge, outgoing))
             }
+            Request::AbandonMessage => self.release(client, self.take_staged(client)),
             Request::Resume => self.resume_queue(client),
             Request::ClaimManagerPort(port) => {
                 self.claim_manager_port(client, self.port_for(badge, port)?)?

@@ -31,8 +31,12 @@ impl Transaction {
 
 impl Server<'_> {
     pub(super) fn send(&mut self, client: ClientId, badge: &Badge, outgoing: &Outgoing) {
-        let mut staged = self.state.clients.get_field(client.index(), field!(ClientRow, staged));
+        if outgoing.mad.header().is_response() && RmppHeader::of(&outgoing.mad).is_some() {
+            self.make_room_for_response(client);
+        }
         if outgoing.length == 0 {
+            let mut staged =
+                self.state.clients.get_field(client.index(), field!(ClientRow, staged));
             // If there is no room, the last segment finds the message incomplete.
             let _ = self.hold(client, &mut staged, &event_about(outgoing, EventKind::default()));
             return self.state.clients.set_field(
@@ -42,14 +46,7 @@ impl Server<'_> {
                 &staged,
             );
         }
-        if !staged.is_empty() {
-            self.state.clients.set_field(
-                self.step,
-                client.index(),
-                field!(ClientRow, staged),
-                &Chain::default(),
-            );
-        }
+        let mut staged = self.take_staged(client);
         if let Err(refusal) = self.send_message(client, badge, outgoing, &mut staged) {
             self.release(client, staged);
             self.explain_refusal(badge, &refusal);
@@ -57,6 +54,21 @@ impl Server<'_> {
                 self.deliver(client, &event_about(outgoing, EventKind::REFUSED));
             }
         }
+    }
+
+    /// Takes the segments so far of the message that the client is handing over.
+    pub(super) fn take_staged(&self, client: ClientId) -> Chain {
+        let staged = self.state.clients.get_field(client.index(), field!(ClientRow, staged));
+        if !staged.is_empty() {
+            let none = Chain::default();
+            self.state.clients.set_field(
+                self.step,
+                client.index(),
+                field!(ClientRow, staged),
+                &none,
+            );
+        }
+        staged
     }
 
     /// Sends the message that `last` ends. After a refusal, `segments` is the caller's to release.
@@ -137,6 +149,9 @@ impl Server<'_> {
             max: full.capacity,
         })?;
         self.state.transactions_of(agent.key).push_back(self.step, key);
+        if row.is_response() {
+            self.state.responses_of(agent.client).push_back(self.step, key);
+        }
         self.change_usage(agent.client, |usage| usage.transactions += 1);
         self.transactions.insert(row.identity, key);
         self.timers.change(Timer::Transaction(key.to_bits()), 0, row.standing.deadline);
@@ -201,6 +216,9 @@ impl Server<'_> {
     pub(super) fn remove_transaction(&mut self, key: Key<Transaction>) {
         let Some((agent, row)) = self.transaction(key) else { return };
         self.state.transactions_of(agent.key).remove(self.step, key);
+        if row.is_response() {
+            self.state.responses_of(agent.client).remove(self.step, key);
+        }
         self.state.transactions.remove(self.step, key);
         self.release(agent.client, row.standing.kept);
         self.change_usage(agent.client, |usage| usage.transactions -= 1);

@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
+use softib_ipc::channel::ClientId;
 use softib_ipc::field;
 use softib_ipc::memory::clock;
 use softib_ipc::store::Key;
-use softib_mad_protocol::EventKind;
+use softib_mad_protocol::{EventKind, limits};
 use softib_runtime::Explanation;
 use softib_wire::mad::Header;
 use softib_wire::mad::rmpp::{RmppHeader, RmppStatus, last_payload};
@@ -37,6 +38,17 @@ impl Server<'_> {
             key,
             Standing { sender, first_kept: 1, phase: Phase::SENDING, ..row.standing },
         );
+    }
+
+    /// An agent does not choose who asks it. So at its limit it gives up the response that has
+    /// been stalled longest, or whoever asks and never acknowledges would shut out all others.
+    pub(super) fn make_room_for_response(&mut self, client: ClientId) {
+        let usage = self.usage(client);
+        if (usage.transactions >= limits::TRANSACTIONS || usage.packets >= limits::PACKETS)
+            && let Some(stalled) = self.state.responses_of(client).first()
+        {
+            self.abort_transfer(stalled, RmppStatus::TOTAL_TIME_TOO_LONG);
+        }
     }
 
     pub(super) fn handle_transfer_timer(&mut self, key: Key<Transaction>) {
@@ -89,6 +101,11 @@ impl Server<'_> {
             Ok(true) => {}
             Ok(false) => return,
             Err(status) => return self.abort_transfer(key, status),
+        }
+        if row.is_response() {
+            let responses = self.state.responses_of(agent.client);
+            responses.remove(self.step, key);
+            responses.push_back(self.step, key);
         }
         // The last acknowledged segment stays, to probe a window that is shut.
         let unneeded = standing.sender.acknowledged().saturating_sub(standing.first_kept);

@@ -4,7 +4,7 @@ mod packets;
 mod rows;
 
 use softib_ipc::capability::Capabilities;
-use softib_ipc::channel::MAX_CLIENTS;
+use softib_ipc::channel::{ClientId, MAX_CLIENTS};
 use softib_ipc::field;
 use softib_ipc::store::{Array, Key, Layout, List, ListHead, Table, Value};
 use softib_mad_protocol::{Statistics, limits};
@@ -62,6 +62,11 @@ impl State {
     pub fn transactions_of(&self, agent: Key<AgentRow>) -> List<'_, Transaction> {
         let head = self.agents.rows().value(agent.index(), field!(AgentRow, transactions));
         List::new(head, &self.transactions, field!(Transaction, links))
+    }
+
+    pub fn responses_of(&self, client: ClientId) -> List<'_, Transaction> {
+        let head = self.clients.value(client.index(), field!(ClientRow, responses));
+        List::new(head, &self.transactions, field!(Transaction, among_responses))
     }
 
     /// The agent's unfinished receptions.

@@ -21,6 +21,8 @@ pub struct ClientRow {
     pub backlog: Chain,
     /// The segments so far of the message that it is handing over.
     pub staged: Chain,
+    /// Its responses that are on their way out as transfers, the longest stalled first.
+    pub responses: ListHead,
     pub usage: Usage,
     /// The last port that it has claimed for a subnet manager, plus one.
     pub manager_port: u32,
@@ -154,6 +156,7 @@ pub struct Transaction {
     pub identity: Identity,
     pub agent: Key<AgentRow>,
     pub links: Links,
+    pub among_responses: Links,
     pub standing: Standing,
     /// When a transfer has taken too long as a whole.
     pub give_up: u64,
@@ -166,6 +169,10 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    pub fn is_response(&self) -> bool {
+        self.identity.is_response != 0
+    }
+
     /// One of the transaction's MADs as it goes out. Whatever the client wrote into each segment,
     /// all are of one class, method and transaction.
     pub fn stamp(&self, mut mad: Mad) -> Mad {

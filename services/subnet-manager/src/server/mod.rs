@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use softib_ipc::memory::clock;
 use softib_ipc::store::{Step, Store};
 use softib_mad_protocol::{
-    Address, AgentHandle, EventKind, Expect, Outgoing, PortId, Ports, Registration, Role,
+    Address, AgentHandle, Event, EventKind, Expect, Outgoing, PortId, Ports, Registration, Role,
     StoredClient,
 };
 use softib_runtime::{LinkLayer, Outcome, Startup, SubnetManager};
@@ -24,6 +24,7 @@ use softib_subnet::Subnet;
 use softib_wire::Lid;
 use softib_wire::mad::smp::ManagerInfo;
 use softib_wire::mad::{Attribute, Class, Mad};
+use zerocopy::FromZeros;
 
 use self::stored::{Registry, Seat, Stored};
 use crate::administrator::Administrator;
@@ -57,8 +58,15 @@ pub fn serve(startup: Startup) -> Outcome {
     let vault = startup.link.vault();
     let queries = StoredClient::open(&query_step, vault, QUERIES_DEPOSIT, &stored.queries)?;
     let smps = StoredClient::open(&query_step, vault, SMPS_DEPOSIT, &stored.smps)?;
+    // Only a query that changes nothing has a long reply, so it can be answered anew.
+    let interrupted = Some(stored.answering.get()).filter(|query| query.length != 0);
+    if interrupted.is_some() {
+        queries.abandon_message(&query_step)?;
+    }
     let mut server = Server {
         stored,
+        interrupted,
+        query: Event::new_zeroed(),
         registry: Registry::default(),
         queries,
         smps,
@@ -88,6 +96,10 @@ struct Seated {
 
 struct Server<'a> {
     stored: Stored,
+    /// The query whose reply a predecessor left unfinished.
+    interrupted: Option<Event>,
+    /// The query taken last. None is taken before it has its reply.
+    query: Event,
     registry: Registry,
     queries: StoredClient,
     smps: StoredClient,
@@ -167,9 +179,8 @@ impl Server<'_> {
 
     fn take_queries(&mut self, now: Time) -> Result<()> {
         for _ in 0..BATCH {
-            let event =
-                if self.takes_queries() { self.queries.receive(&self.query_step)? } else { None };
-            let Some(event) = event else { break };
+            let Some(event) = self.next_query()? else { break };
+            self.query = event;
             // Each segment of a long message has its headers, so the last one stands for it.
             let is_query = event.kind == EventKind::UNSOLICITED && event.length != 0;
             if let Some(manager) = self.manager_at(event.address.port).filter(|_| is_query) {
@@ -178,6 +189,16 @@ impl Server<'_> {
             }
         }
         Ok(())
+    }
+
+    fn next_query(&mut self) -> Result<Option<Event>> {
+        if !self.takes_queries() {
+            return Ok(None);
+        }
+        match self.interrupted.take() {
+            None => Ok(self.queries.receive(&self.query_step)?),
+            interrupted => Ok(interrupted),
+        }
     }
 
     fn store_and_reply(&mut self) -> Result<()> {
@@ -191,10 +212,12 @@ impl Server<'_> {
                 self.registry.apply(step, &self.stored, index, change)?;
             }
             for Reply { address, message } in manager.take_replies() {
+                self.stored.answering.set(step, &self.query);
                 self.queries.send_all(
                     step,
                     Outgoing::segments(seat.administrator, address, Expect::Nothing, &message),
                 )?;
+                self.stored.answering.set(step, &Event::new_zeroed());
             }
         }
         // A query whose reply is postponed stays in the queue, for a successor to take again.
@@ -206,7 +229,8 @@ impl Server<'_> {
 
     fn wait(&self) -> Result<()> {
         let takes_queries = self.takes_queries();
-        if !self.smps.is_idle() || (takes_queries && !self.queries.is_idle()) {
+        let has_query = self.interrupted.is_some() || !self.queries.is_idle();
+        if !self.smps.is_idle() || (takes_queries && has_query) {
             return Ok(());
         }
         let due = self.seated.iter().filter_map(|seated| seated.manager.poll_timeout()).min();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use softib_ipc::store::{Array, Key, Layout as StoreLayout, Step, Table, TableFull, Value};
-use softib_mad_protocol::{AgentHandle, PortId, StoredPosition};
+use softib_mad_protocol::{AgentHandle, Event, PortId, StoredPosition};
 use softib_wire::sa::{MemberRecord, ServiceRecord};
 use softib_wire::{Layout, Lid};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -35,6 +35,8 @@ pub struct Row {
 pub struct Stored {
     pub queries: Value<StoredPosition>,
     pub smps: Value<StoredPosition>,
+    /// The query whose reply is being sent, which takes several steps if it is long; else zero.
+    pub answering: Value<Event>,
     pub seat_count: Value<u32>,
     pub seats: Array<Seat>,
     rows: Table<Row>,
@@ -45,6 +47,7 @@ impl Stored {
         Self {
             queries: layout.value(),
             smps: layout.value(),
+            answering: layout.value(),
             seat_count: layout.value(),
             seats: layout.array(MOST_SUBNETS as u32),
             rows: layout.table((MOST_SUBNETS * MOST_REGISTRATIONS) as u32),
