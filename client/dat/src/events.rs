@@ -16,7 +16,7 @@ const BIND: u32 = 0x1001;
 const REQUEST: u32 = 0x2001;
 const OVERFLOW: u32 = 0x8001;
 const CATASTROPHE: u32 = 0x8002;
-/// Also for a low watermark, which has a reason but no number of its own.
+/// Also for a watermark, which has a reason but no number of its own.
 const ENDPOINT_BROKEN: u32 = 0x8003;
 pub const SOFTWARE: u32 = 0x1_0001;
 const EXTENDED_TRANSFER: u32 = 0x4_0000;
@@ -189,6 +189,7 @@ fn alarm(open: &Open, alarm: Alarm) -> (u32, Data) {
     let (number, subject, reason) = match alarm {
         Alarm::Overflow(dispatcher) => (OVERFLOW, open.handle_of(dispatcher), 0),
         Alarm::LowWatermark(queue) => (ENDPOINT_BROKEN, open.handle_of(queue), 2),
+        Alarm::HighWatermark(endpoint) => (ENDPOINT_BROKEN, open.handle_of(endpoint), 2),
         Alarm::LastReceive(endpoint) => (ENDPOINT_BROKEN, open.handle_of(endpoint), 1),
         Alarm::Catastrophe => (CATASTROPHE, open.handle(), 0),
     };

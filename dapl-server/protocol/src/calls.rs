@@ -31,6 +31,8 @@ softib_ipc::calls! {
     Connect -> (),
     Disconnect -> (),
     ReportFailure -> (),
+    SetWatermarks -> (),
+    ReportReceives -> (),
 
     Listen -> (ObjectId, u64),
     Accept -> (),

@@ -94,10 +94,19 @@ plain! {
         pub reads_in: u32,
         /// Reads and atomics that it issues at once.
         pub reads_out: u32,
-        /// With a shared receive queue, zero or [`NO_WATERMARK`].
+        /// Counts only with a shared receive queue. Here zero is none, like [`NO_WATERMARK`].
         pub soft_high_watermark: u32,
         pub read_segments: u32,
         pub write_segments: u32,
+    }
+
+    /// Bounds on the receives that an endpoint holds: those that are posted to it, or that it has
+    /// taken from its shared queue, and that are not yet complete.
+    pub struct Watermarks {
+        /// Going above it raises an alarm, once.
+        pub soft: u32,
+        /// Being above it breaks the connection.
+        pub hard: u32,
     }
 
     /// One end of a connection.
@@ -110,6 +119,10 @@ plain! {
 
 /// `DAT_WATERMARK_INFINITE`.
 pub const NO_WATERMARK: u32 = u32::MAX;
+
+impl Watermarks {
+    pub const NONE: Self = Self { soft: NO_WATERMARK, hard: NO_WATERMARK };
+}
 
 impl EndpointAttributes {
     /// What an endpoint with both transfer dispatchers gets when it asks for nothing.

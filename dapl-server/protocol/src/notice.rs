@@ -34,6 +34,8 @@ messages! {
         Connection(ConnectionEvent),
         /// An endpoint takes no more receives from its shared queue.
         LastReceive(ObjectId),
+        /// An endpoint has gone above its soft high watermark.
+        HighWatermark(ObjectId),
     }
 
     /// It waits until it is accepted, rejected or handed off.

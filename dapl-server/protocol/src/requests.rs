@@ -3,7 +3,9 @@
 use softib_hca_protocol::Ticket;
 use softib_wire::Guid;
 
-use crate::{Address, EndpointAttributes, EndpointParts, Kind, ObjectId, Quality, Streams};
+use crate::{
+    Address, EndpointAttributes, EndpointParts, Kind, ObjectId, Quality, Streams, Watermarks,
+};
 
 messages! {
     /// Comes first. The answer is the adapter's dispatcher for asynchronous events, and carries the
@@ -120,6 +122,20 @@ messages! {
     #[derive(Copy)]
     pub struct ReportFailure {
         pub endpoint: ObjectId,
+    }
+
+    /// Replaces both, in any state. The client then reports how many receives the endpoint holds.
+    #[derive(Copy)]
+    pub struct SetWatermarks {
+        pub endpoint: ObjectId,
+        pub watermarks: Watermarks,
+    }
+
+    /// Says that an endpoint holds, or has held, more receives than one of its watermarks.
+    #[derive(Copy)]
+    pub struct ReportReceives {
+        pub endpoint: ObjectId,
+        pub receives: u32,
     }
 
     /// Makes a service point. The answer has its qualifier.

@@ -73,8 +73,8 @@ impl Limits {
         if parts.shared_queue.is_none() {
             check_queue("max_recv_dtos", asked.receives, parts.receives.is_some())?;
             within("max_recv_iov", asked.receive_segments, 1..=self.segments)?;
-        } else if !matches!(asked.soft_high_watermark, 0 | NO_WATERMARK) {
-            return Err(Refusal::Unsupported("a high watermark (`srq_soft_hw`)".into()));
+        } else {
+            check_watermark(argument, "srq_soft_hw", asked.soft_high_watermark)?;
         }
         within("max_message_size", asked.message_bytes, 0..=self.message_bytes)?;
         within("max_rdma_size", asked.rdma_bytes, 0..=self.message_bytes)?;
@@ -89,6 +89,14 @@ pub fn check_quality(quality: Quality, argument: u8) -> Result<()> {
     }
     let (bits, known) = (quality.bits(), Quality::all().bits());
     Err(Refusal::argument(argument, format!("`qos` is {bits:#x}; only {known:#x} is defined")))
+}
+
+/// Of the negative counts, only `DAT_WATERMARK_INFINITE` has a meaning.
+pub fn check_watermark(argument: u8, field: &str, value: u32) -> Result<()> {
+    match value {
+        NO_WATERMARK => Ok(()),
+        _ => Refusal::check_range(argument, field, value, 0..=i32::MAX as u32),
+    }
 }
 
 fn check_receive_flags(flags: CompletionFlags, argument: u8) -> Result<()> {

@@ -3,6 +3,7 @@
 use softib_cm_protocol::{IdHandle, Process};
 use softib_dapl_protocol::{
     Address, EndpointAttributes, EndpointState, Kind, ObjectId, REQUEST_DATA_BYTES, Streams,
+    Watermarks,
 };
 use softib_hca_protocol::QueuePairHandle;
 use softib_ipc::channel::{ClientId, MAX_CLIENTS};
@@ -62,6 +63,8 @@ rows! {
     pub struct Endpoint {
         pub attributes: EndpointAttributes,
         pub state: EndpointState,
+        /// Those that are armed.
+        pub watermarks: Watermarks,
         pub connection: Connection,
         pub local: Address,
         pub remote: Address,

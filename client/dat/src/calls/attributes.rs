@@ -176,7 +176,7 @@ impl ProviderAttributes {
             best_alignment: 64,
             streams_that_merge: [[1; 6]; 6],
             has_shared_queues: 1,
-            watermarks: 0x1, // The low one.
+            watermarks: 0x111, // The low one, and the soft and the hard high one.
             has_shared_queues_across_zones: 0,
             shared_queue_counts: 0,
             receive_counts: 0x11, // The number of buffers, and their span.

@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use softib_sdk::dat::{
-    ACCEPT_DATA_BYTES, Address, Endpoint, EndpointAttributes, EndpointState, Kind, NO_WATERMARK,
-    Parts, Quality, Refusal, Result, Role,
+    ACCEPT_DATA_BYTES, Address, Endpoint, EndpointAttributes, EndpointState, Kind, Parts, Quality,
+    Refusal, Result, Role, Watermarks,
 };
 
 use super::{Exposed, ExposedAddress, check_query, manner, timeout};
@@ -259,10 +259,7 @@ pub extern "C" fn query_receives(endpoint: Handle, buffers: Out<u32>, span: Out<
 }
 
 pub extern "C" fn set_watermarks(endpoint: Handle, soft: u32, hard: u32) -> Code {
-    on(endpoint, |_, _| match (soft, hard) {
-        (NO_WATERMARK, NO_WATERMARK) => Ok(()),
-        _ => Err(refuse(Refusal::Unsupported("a high watermark".into()))),
-    })
+    on(endpoint, |_, entry| entry.endpoint.set_watermarks(Watermarks { soft, hard }))
 }
 
 pub extern "C" fn reset(endpoint: Handle) -> Code {

@@ -3,8 +3,8 @@
 //! A receive needs nothing: its cookie is its work request's ID. A request's completion lacks the
 //! length and the exact operation, so its ID is a place in this ring.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use softib_dapl_protocol::ObjectId;
 use softib_hca_protocol::queues::{
@@ -26,13 +26,15 @@ pub(super) struct Cookies {
     slots: Box<[Slot]>,
     /// Changed only under the send queue's lock.
     posted: AtomicU64,
+    /// Whether each completed receive shows that a high watermark was passed.
+    pub reports_receives: AtomicBool,
 }
 
 impl Cookies {
     pub fn new(endpoint: ObjectId, depth: u32) -> Self {
         // Beyond a full queue: the request whose completion is being read, and one that is refused.
         let slots = (0..(depth + 2).next_power_of_two()).map(|_| Slot::default()).collect();
-        Self { endpoint, slots, posted: AtomicU64::new(0) }
+        Self { endpoint, slots, posted: AtomicU64::new(0), reports_receives: false.into() }
     }
 
     #[inline]

@@ -52,6 +52,8 @@ struct Queue {
     /// These come before what is still in the completion queue.
     events: VecDeque<Event>,
     feeders: FxHashMap<Qpn, Arc<Cookies>>,
+    /// Whether the last `dequeue` found an event.
+    is_draining: bool,
 }
 
 impl Adapter {
@@ -138,8 +140,10 @@ impl Dispatcher {
                 event = Some(Event::Completion(it))
             });
         }
+        // A program that dequeues until none is left has work in hand when it first finds none.
+        let was_draining = std::mem::replace(&mut queue.is_draining, event.is_some());
         drop(queue);
-        if event.is_none() {
+        if event.is_none() && !was_draining {
             record.session.spare_queue.idle();
         }
         Ok(event)
@@ -314,7 +318,7 @@ impl Inbox {
     #[inline]
     fn gathered(&self, session: &Session, wanted: usize) -> std::sync::MutexGuard<'_, Queue> {
         let mut queue = lock(&self.queue);
-        let Queue { events, feeders } = &mut *queue;
+        let Queue { events, feeders, .. } = &mut *queue;
         let missing = wanted.saturating_sub(events.len());
         self.take_completions(session, feeders, missing, |it| {
             events.push_back(Event::Completion(it))
@@ -333,7 +337,11 @@ impl Inbox {
         let Some(completions) = self.completions.as_ref().filter(|_| most > 0) else { return };
         completions.take(most, |completion, _| {
             let Some(cookies) = feeders.get(&completion.queue_pair) else { return };
+            let is_reported = completion.is_receive() && cookies.reports_receives.load(Relaxed);
             let completion = cookies.translate(completion);
+            if is_reported {
+                session.report_shared_receive(completion.endpoint);
+            }
             if !matches!(completion.status, Status::Success | Status::Flushed) {
                 session.report_failure(completion.endpoint);
             }

@@ -1,14 +1,14 @@
 //! Endpoints: making, changing and connecting them.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use softib_dapl_protocol::{
     Address, Connect, CreateEndpoint, Destination, Disconnect, EndpointAttributes, EndpointParts,
-    EndpointStatus, Kind, ModifyEndpoint, ObjectId, Quality, QueryEndpoint, Refusal, Reset,
-    ResetEndpoint,
+    EndpointStatus, Kind, ModifyEndpoint, NO_WATERMARK, ObjectId, Quality, QueryEndpoint, Refusal,
+    Reset, ResetEndpoint,
 };
 use softib_hca_protocol::Ticket;
 
@@ -44,6 +44,8 @@ pub(super) struct Shared {
     pub record: Record,
     /// The server has said that it takes requests. Only this process's own calls can end that.
     pub takes_requests: AtomicBool,
+    /// The lower of its high watermarks.
+    pub watermark: AtomicU32,
     queues: RwLock<Option<Queues>>,
     parts: Mutex<Parts>,
 }
@@ -94,6 +96,7 @@ impl Endpoint {
         Self(Arc::new(Shared {
             record,
             takes_requests: false.into(),
+            watermark: NO_WATERMARK.into(),
             queues: RwLock::default(),
             parts,
         }))
@@ -133,6 +136,7 @@ impl Endpoint {
                 };
             *queues = remade.inspect_err(|_| drop(request(&known, before)))?;
         }
+        queues.iter().for_each(|queues| self.watch_shared_receives(queues, &parts));
         *known = parts;
         Ok(())
     }

@@ -48,6 +48,8 @@ pub enum Alarm {
     Overflow(ObjectId),
     /// This shared receive queue has fewer receives than its low watermark.
     LowWatermark(ObjectId),
+    /// This endpoint has gone above its soft high watermark.
+    HighWatermark(ObjectId),
     /// This endpoint is disconnected, and takes no more receives from its shared queue.
     LastReceive(ObjectId),
     /// The adapter has failed or was removed, or the fabric has ended.

@@ -27,6 +27,7 @@ mod session;
 mod shared_queue;
 mod sleep;
 mod transfer;
+mod watermarks;
 
 pub use adapter::{Adapter, Manner, Zone};
 pub use dispatcher::Dispatcher;
@@ -41,7 +42,7 @@ pub use softib_dapl_protocol::{
     ACCEPT_DATA_BYTES, Address, CompletionFlags, ConnectionChange, ConnectionEvent,
     ConnectionRequest, EndpointAttributes, EndpointState, EndpointStatus, Failure, Kind,
     NO_WATERMARK, ObjectId, Quality, REJECT_DATA_BYTES, REQUEST_DATA_BYTES, Refusal, Role, Status,
-    Streams, Subtype,
+    Streams, Subtype, Watermarks,
 };
 /// A range of registered memory, with its local or its remote key.
 pub use softib_hca_protocol::queues::Piece as Segment;

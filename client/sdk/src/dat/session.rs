@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use softib_dapl_protocol::{
     Call, Close, Closing, Dapl, News, Notice, ObjectId, Open, Refusal, ReportFailure,
+    ReportReceives,
 };
 use softib_hca_protocol::EventKind;
 use softib_hca_protocol::queues::EventToken;
@@ -80,6 +81,12 @@ impl Session {
         let _ = self.server.post(&ReportFailure { endpoint }.into());
     }
 
+    /// An endpoint has taken one receive from its shared queue, and was to take none.
+    #[cold]
+    pub fn report_shared_receive(&self, endpoint: ObjectId) {
+        let _ = self.server.post(&ReportReceives { endpoint, receives: 1 }.into());
+    }
+
     /// Explains a refusal that the server never sees.
     #[cold]
     pub fn refuse(&self, refusal: Refusal) -> Error {
@@ -129,6 +136,7 @@ impl Session {
                     News::Request(request) => Event::Request(Box::new(request)),
                     News::Connection(event) => Event::Connection(event),
                     News::LastReceive(endpoint) => Event::Alarm(Alarm::LastReceive(endpoint)),
+                    News::HighWatermark(endpoint) => Event::Alarm(Alarm::HighWatermark(endpoint)),
                 },
             );
             if self.notices.is_empty() {

@@ -98,7 +98,9 @@ impl Endpoint {
     /// Posts a receive. It can come before the connection does.
     #[inline]
     pub fn post_receive(&self, segments: &[Segment], cookie: u64) -> Result<()> {
-        self.with_queues(|queues| receive(queues.pair.receives()?, segments, cookie))
+        self.with_queues(|queues| receive(queues.pair.receives()?, segments, cookie))?;
+        self.check_watermark();
+        Ok(())
     }
 
     /// The header's ID is the cookie.

@@ -171,6 +171,7 @@ impl Manager<'_> {
         endpoint.row.state = EndpointState::CONNECTED;
         self.save_endpoint(&endpoint);
         self.announce(&endpoint, ConnectionChange::ESTABLISHED, private_data);
+        self.check_new_connection(endpoint);
     }
 
     fn connection_ended(&mut self, endpoint: Endpoint, event: &cm::Event) {

@@ -156,7 +156,7 @@ impl Manager<'_> {
         }
     }
 
-    fn queue_pair(&self, endpoint: &Endpoint) -> Option<QueuePairStatus> {
+    pub(super) fn queue_pair(&self, endpoint: &Endpoint) -> Option<QueuePairStatus> {
         self.neighbours.hca(QueryQueuePair { queue_pair: endpoint.row.connection.loan }).ok()
     }
 

@@ -2,7 +2,7 @@
 
 use softib_dapl_protocol::{
     Address, CreateEndpoint, EndpointAttributes, EndpointParts, EndpointState, EndpointStatus,
-    Kind, ModifyEndpoint, ObjectId, QueryEndpoint, Refusal, Reset, ResetEndpoint, Role,
+    Kind, ModifyEndpoint, ObjectId, QueryEndpoint, Refusal, Reset, ResetEndpoint, Role, Watermarks,
 };
 use softib_ipc::channel::ClientId;
 use softib_ipc::field;
@@ -11,6 +11,7 @@ use zerocopy::FromZeros;
 
 use super::Manager;
 use super::objects::Detailed;
+use super::watermarks::soft_watermark;
 use crate::Result;
 use crate::tables::{self, Object, ObjectKey, id_of};
 
@@ -87,7 +88,9 @@ impl Manager<'_> {
             }
         };
         let local = Address::new(host_address(adapter.process.host), 0);
-        let row = tables::Endpoint { attributes, local, ..tables::Endpoint::new_zeroed() };
+        let watermarks =
+            Watermarks { soft: soft_watermark(&parts, &attributes), ..Watermarks::NONE };
+        let row = tables::Endpoint { attributes, watermarks, local, ..FromZeros::new_zeroed() };
         let object = Object { uses, ..Object::new(client, Kind::ENDPOINT) };
         Ok((id_of(self.insert_detailed(&self.tables.endpoints, object, row)?.key), attributes))
     }
@@ -123,6 +126,9 @@ impl Manager<'_> {
         }
         limits.check(&attributes, &parts, 3)?;
         self.set_uses(endpoint.key, new.uses);
+        if attributes.soft_high_watermark != before.soft_high_watermark {
+            endpoint.row.watermarks.soft = soft_watermark(&parts, &attributes);
+        }
         endpoint.row.attributes = attributes;
         self.save_endpoint(&endpoint);
         Ok(attributes)

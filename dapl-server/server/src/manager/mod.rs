@@ -10,6 +10,7 @@ mod endpoints;
 mod listening;
 mod objects;
 mod requests;
+mod watermarks;
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
@@ -122,6 +123,8 @@ impl<'a> Manager<'a> {
             Connect => connect,
             Disconnect => disconnect,
             ReportFailure => report_failure,
+            SetWatermarks => set_watermarks,
+            ReportReceives => report_receives,
             Listen => listen,
             Accept => accept,
             Reject => reject,

@@ -12,7 +12,15 @@ macro_rules! sources {
 
 /// Compiles one of the C programs, and returns its path.
 fn compile(fabric: &Fabric, name: &str) -> String {
-    let sources = sources!["connections", "creation", "dispatchers", "memory", "states", "victim"];
+    let sources = sources![
+        "connections",
+        "creation",
+        "dispatchers",
+        "memory",
+        "states",
+        "victim",
+        "watermarks"
+    ];
     let (_, source) = sources.iter().find(|(known, _)| *known == name).expect("a known program");
     fabric.write("common.h", include_str!("programs/common.h"));
     fabric.compile(name, source, "-ldat2 -lrdmacm -pthread")

@@ -43,6 +43,11 @@ fn regions_and_shared_receive_queues() {
 }
 
 #[test]
+fn high_watermarks() {
+    passes("watermarks").explanation("dat-connection-broken");
+}
+
+#[test]
 fn the_rules_hold_while_the_servers_are_killed() {
     let fabric = Fabric::start("");
     let programs = ["connections", "memory"].map(|name| compile(&fabric, name));

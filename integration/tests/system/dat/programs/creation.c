@@ -101,7 +101,8 @@ static void with_a_shared_queue(void)
     ROW(ARGUMENT(7), r.shared = shared, r.attributes = NULL);
     ROW(ARGUMENT(7), r.shared = shared, a.max_request_iov = 0);
     ROW(ARGUMENT(7), r.shared = shared, a.max_request_dtos = side.limits.max_dto_per_ep + 1);
-    ROW(ERROR(DAT_MODEL_NOT_SUPPORTED, 0), r.shared = shared, a.srq_soft_hw = 5);
+    ROW(ARGUMENT(7), r.shared = shared, a.srq_soft_hw = -2);
+    ROW(DAT_SUCCESS, r.shared = shared, a.srq_soft_hw = 5);
     /* The sizes of a receive queue of its own do not count. */
     ROW(DAT_SUCCESS, r.shared = shared, a.max_recv_dtos = a.max_recv_iov = 0);
     ROW(DAT_SUCCESS, r.shared = shared, a.max_recv_iov = side.limits.max_iov_segments_per_dto + 1);
