@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -248,6 +248,22 @@ impl SharedMemory {
         // SAFETY: a prefetch neither faults nor has an effect, whatever its address.
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+
+    /// The part of this range that lies in the same page as `offset`.
+    pub(crate) fn page_at(&self, offset: usize) -> Range<usize> {
+        let (size, start) = (rustix::param::page_size(), self.start.addr().get());
+        let page = (start + offset) / size * size;
+        page.saturating_sub(start)..(page + size - start).min(self.size)
+    }
+
+    /// Gives a range back to the system, if it is of whole pages. They then read as zero.
+    pub(crate) fn discard(&self, pages: Range<usize>) {
+        let is_whole = pages.len().is_multiple_of(rustix::param::page_size());
+        if is_whole && let Ok(start) = self.pointer(pages.start, pages.len()) {
+            // SAFETY: the pages stay mapped, and their contents may change at any time anyway.
+            let _ = unsafe { mm::madvise(start.as_ptr().cast(), pages.len(), Advice::LinuxRemove) };
         }
     }
 

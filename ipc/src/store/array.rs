@@ -67,6 +67,19 @@ impl<T: Plain> Array<T> {
         result
     }
 
+    /// Gives the page of element `index` back to the system if it is all zero, unless it also has
+    /// `spared`, which is about to be used. No other thread may write the array meanwhile.
+    pub fn trim(&self, index: u32, spared: u32) {
+        let page = self.memory.page_at(Self::offset(index, Field::WHOLE));
+        let is_zero =
+            |offset| matches!(self.memory.read::<[u64; 8]>(offset), Ok(words) if words == [0; 8]);
+        if !page.contains(&Self::offset(spared, Field::WHOLE))
+            && page.clone().step_by(64).all(is_zero)
+        {
+            self.memory.discard(page);
+        }
+    }
+
     /// The place of one field of one element.
     pub fn value<F: Plain>(&self, index: u32, field: Field<T, F>) -> Value<F> {
         Value::new(in_bounds(self.memory.range(Self::offset(index, field), size_of::<F>())))

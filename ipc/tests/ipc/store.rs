@@ -118,3 +118,23 @@ fn another_layout_is_refused() {
         Err(StoreError::OtherLayout { .. })
     ));
 }
+
+#[test]
+fn a_trimmed_array_keeps_only_the_pages_in_use() {
+    const COUNT: u32 = 1 << 17;
+    let file = Store::create_file("test").unwrap();
+    let (store, array) = Store::open(&file, 1, |layout| layout.array::<u64>(COUNT)).unwrap();
+    let mut journal = store.journal(0);
+    let step = journal.step();
+    array.set(&step, 5000, &7);
+    let bytes = || rustix::fs::fstat(&file).unwrap().st_blocks as usize * 512;
+    let before = bytes();
+    for index in (0..COUNT).step_by(64) {
+        array.set(&step, index, &1);
+        array.set(&step, index, &0);
+        array.trim(index, index + 64);
+        step.checkpoint();
+    }
+    assert_eq!(array.get(5000), 7);
+    assert!(bytes() <= before + 4 * rustix::param::page_size());
+}

@@ -119,6 +119,8 @@ impl Turn<'_> {
         self.strip(key);
         if let Some(row) = self.state.queue_pairs.remove(self.step, key) {
             self.state.numbers.set(self.step, row.number.0, &Key::NONE);
+            // Numbers go round, and would in time leave every page of their table in memory.
+            self.state.numbers.trim(row.number.0, self.ledger.next_number.get());
         }
     }
 
