@@ -16,6 +16,7 @@ mod listed;
 mod network;
 mod process;
 mod rdma_cm;
+mod recent;
 mod sysfs;
 mod tree;
 mod umad;

@@ -1,7 +1,7 @@
 //! The files of the directory that a thread has just scanned.
 //!
 //! libibumad scans a port's P_Key table and then opens each of its entries, several times whenever
-//! a program starts. A look-up asks the HCA server twice, so these files are kept from the scan
+//! a program starts. A look-up makes all the entries anew, so these files are kept from the scan
 //! instead: each for one look-up, and only until the thread looks up anything else.
 
 use std::cell::Cell;

@@ -6,7 +6,7 @@ use softib_sdk::protocol::{AdapterAttributes, AdapterInfo, LinkLayer, PortAttrib
 use softib_sdk::{Gid, Guid};
 
 use crate::tree::{Entries, Mount, Node, named};
-use crate::{Errno, fabric, network, uverbs};
+use crate::{Errno, network, recent, uverbs};
 
 pub const MOUNTS: &[Mount] = &[Mount { path: "/sys/class/infiniband", root: adapters }];
 
@@ -19,16 +19,16 @@ fn adapters() -> Node {
 
 /// A directory with an entry for each of the host's adapters.
 pub fn for_each_adapter(entry: fn(AdapterInfo) -> (String, Node)) -> Node {
-    Node::live_directory(move || Ok(fabric::adapters()?.into_iter().map(entry).collect()))
+    Node::live_directory(move || Ok(recent::adapters()?.into_iter().map(entry).collect()))
 }
 
 fn adapter(info: AdapterInfo) -> Node {
     let guid = info.guid;
     let line = |text: fn(AdapterAttributes) -> String| {
-        Node::live_line(move || fabric::adapter(guid).map(text))
+        Node::live_line(move || recent::adapter(guid).map(text))
     };
     let ports = (1..=info.ports).map(|number| {
-        (number, Node::live_directory(move || Ok(port(&fabric::port(guid, number)?))))
+        (number, Node::live_directory(move || Ok(port(&recent::port(guid, number)?))))
     });
     Node::directory([
         ("node_type", Node::line("1: CA")),
@@ -53,7 +53,7 @@ fn adapter(info: AdapterInfo) -> Node {
 pub fn device(info: &AdapterInfo) -> Node {
     let guid = info.guid;
     let number = |of: fn(AdapterAttributes) -> u32| {
-        Node::live_line(move || Ok(format!("{:#06x}", of(fabric::adapter(guid)?))))
+        Node::live_line(move || Ok(format!("{:#06x}", of(recent::adapter(guid)?))))
     };
     Node::directory([
         ("modalias", Node::line(RXE_ALIAS)),

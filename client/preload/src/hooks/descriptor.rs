@@ -77,7 +77,10 @@ fn duplicated(original: RawFd, copy: RawFd) -> RawFd {
 }
 
 fn with_device<T>(descriptor: RawFd, call: impl FnOnce(&dyn Device) -> Result<T>) -> Result<T> {
-    as_system_call(|| call(&*descriptors::get(descriptor).ok_or(Errno::BADF)?.device))
+    as_system_call(|| {
+        crate::recent::forget();
+        call(&*descriptors::get(descriptor).ok_or(Errno::BADF)?.device)
+    })
 }
 
 /// # Safety

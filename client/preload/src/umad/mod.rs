@@ -34,7 +34,7 @@ struct DeviceFile {
 
 impl DeviceFile {
     fn all() -> Result<Vec<Self>> {
-        let adapters = fabric::adapters()?;
+        let adapters = crate::recent::adapters()?;
         let ports = adapters
             .iter()
             .flat_map(|adapter| (1..=adapter.ports).map(move |port| (adapter, port)));
