@@ -1,0 +1,2 @@
+#![no_main]
+softib_fuzz::fuzz!(softib_fuzz::CmCalls);
