@@ -63,14 +63,23 @@ impl Responder {
         self.operation != 0
     }
 
+    /// Whether the burst is neither a duplicate nor behind a lost one.
+    pub fn is_next(&self, burst: &Burst, service: Service) -> bool {
+        burst.psn == self.expected || self.starts_afresh(burst, service)
+    }
+
     #[inline]
-    pub fn admit(&mut self, burst: &Burst, service: Service, mtu: u32) -> Admission {
-        let starts_afresh = match service {
+    fn starts_afresh(&self, burst: &Burst, service: Service) -> bool {
+        match service {
             Service::ReliableConnection => false,
             Service::UnreliableConnection => burst.first,
             Service::ReliableDatagram => burst.first && !burst.psn.is_before(self.expected),
-        };
-        if starts_afresh {
+        }
+    }
+
+    #[inline]
+    pub fn admit(&mut self, burst: &Burst, service: Service, mtu: u32) -> Admission {
+        if self.starts_afresh(burst, service) {
             self.abandon();
             self.expected = burst.psn;
         }

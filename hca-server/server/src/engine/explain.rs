@@ -227,8 +227,14 @@ pub fn lost_packet(world: &World, way: &Way, headers: &Headers, label: &Label, w
     let (Opcode { transport, kind }, sender) = (headers.opcode, world.pairs.get(label.slot));
     let is_reliable =
         !matches!(transport, Transport::UnreliableConnection | Transport::UnreliableDatagram);
-    let requester =
-        if kind.is_answer() { world.pair_numbered(headers.destination) } else { sender };
+    let requester = match (headers.opcode.names_context(), kind.is_answer()) {
+        (false, false) => sender,
+        (false, true) => world.pair_numbered(headers.destination),
+        (true, false) => {
+            sender.and_then(|_| world.pair(world.state.senders.get(label.slot).partner))
+        }
+        (true, true) => world.pair_numbered(headers.context),
+    };
     match (requester, why) {
         // It follows from an earlier loss, or else is the first thing to go wrong.
         (Some(pair), Discard::Sequence { .. }) if is_reliable => {

@@ -151,7 +151,7 @@ impl<'a> Worker<'a> {
 #[inline]
 fn find<'w>(world: &'w World, slot: u32, arrivals: Option<&Arrivals<'_>>) -> Option<&'w Pair> {
     let Some(arrivals) = arrivals else { return world.pairs.get(slot) };
-    let number = arrivals.frames[0].headers.destination;
+    let number = packets::taker(&arrivals.frames[0].headers);
     let pair =
         world.pairs.get(slot).filter(|pair| pair.row.number == number || number == Qpn::MULTICAST);
     if pair.is_none() {

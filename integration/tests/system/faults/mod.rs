@@ -4,6 +4,7 @@ mod command_line;
 mod failures;
 mod outages;
 mod packets;
+mod reliable_datagrams;
 
 use softib_integration::wait_until;
 use softib_sdk::{Fault, FaultState, Injected, PathOptions};

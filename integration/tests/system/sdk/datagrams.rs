@@ -2,6 +2,7 @@
 
 use softib_sdk::*;
 
+use super::bridge::Bridge;
 use super::rig::*;
 
 #[test]
@@ -55,37 +56,6 @@ fn an_address_handle_can_be_read_and_redirected() {
         assert_eq!(&receiver.node.succeeded().bytes()[HEADER..], b"hi");
     }
     refused(address.modify(Route { port: 9, ..Route::default() }), "no-such-port");
-}
-
-/// A reliable-datagram domain on each node, joined by a pair of end-to-end contexts.
-struct Bridge {
-    nodes: [Node; 2],
-    domains: [DatagramDomain; 2],
-    paths: [EndToEndContext; 2],
-}
-
-impl Bridge {
-    fn new(rig: &Rig) -> Self {
-        let nodes = rig.nodes();
-        let domains = nodes.each_ref().map(|node| node.context.datagram_domain().unwrap());
-        let paths = domains.each_ref().map(|domain| domain.end_to_end_context().unwrap());
-        paths[0].connect(&paths[1].endpoint().unwrap()).unwrap();
-        paths[1].connect(&paths[0].endpoint().unwrap()).unwrap();
-        Self { nodes, domains, paths }
-    }
-
-    fn end(&self, side: usize) -> End {
-        let node = &self.nodes[side];
-        let end = node.end_from(
-            node.builder(QueuePairKind::ReliableDatagram).datagram_domain(&self.domains[side]),
-        );
-        end.activate(QKEY).unwrap();
-        end
-    }
-
-    fn to<'a>(&self, receiver: &End, request: Request<'a>) -> Request<'a> {
-        request.through(&self.paths[0], receiver.number(), QKEY)
-    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod adapters;
 mod asynchronous;
 mod bad_input;
+pub mod bridge;
 mod completions;
 mod connected;
 mod crashes;

@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 
 use softib_integration::{Fabric, Sandbox, Signal};
-use softib_sdk::{Access, Request, WindowKind};
+use softib_sdk::QueuePairKind::{ReliableDatagram, XrcSend};
+use softib_sdk::{PathOptions, QueuePairKind, Request, mad};
+use softib_wire::mad::{Attribute, Class, ClassPortInfo, Header, Mad, Method};
+use softib_wire::packet::Opcode;
 
-use crate::sdk::rig::{ALL_RIGHTS, RC, Rig};
+use crate::sdk::bridge::Bridge;
+use crate::sdk::rig::*;
 
 /// These guess at the meaning of payloads, which here are arbitrary bytes.
 const NO_GUESSING: &str = "--disable-protocol rpcordma --disable-protocol smb_direct --disable-protocol iser \
@@ -90,7 +94,7 @@ fn a_bad_filter_or_file_is_refused_before_anything_starts() {
 }
 
 #[test]
-fn each_class_of_mad_and_the_other_transports_are_decoded() {
+fn the_mads_and_transports_of_stock_programs_are_decoded() {
     let script = "ibnetdiscover -t 60000; smpquery -t 60000 nodeinfo 2; saquery -t 60000 NodeRecord; \
                   perfquery -t 60000 -x 2 1; \
                   rping -s -C 1 & softib wait 7174; softib exec host2 -- rping -c -a host1 -C 1; wait $!; \
@@ -107,39 +111,127 @@ fn each_class_of_mad_and_the_other_transports_are_decoded() {
     assert_eq!(classes, ["0x01", "0x03", "0x04", "0x07", "0x81"].into());
 }
 
-#[test]
-fn every_opcode_of_a_reliable_connection_is_decoded() {
-    let rig = Rig::new("");
+/// The two fields of the packets that `work` causes.
+fn captured(rig: &Rig, fields: [&str; 2], work: impl FnOnce()) -> Vec<[String; 2]> {
     let mut capture = rig.softib("capture packets.pcap").spawn();
     capture.wait_for_output("capturing");
-    let [near, far] = rig.pair(RC);
-    let window = far.node.domain.window(WindowKind::Type2).unwrap();
-    for length in [8, 10_000] {
-        let (here, there) = (
-            near.node.region(length),
-            far.node.domain.region(length, ALL_RIGHTS | Access::WINDOW_BIND).unwrap(),
-        );
-        let (bind, bound) = window.bind(there.slice(..), Access::REMOTE_WRITE).unwrap();
-        let _ = far.run(bind);
-        for request in [
-            Request::send(here.slice(..)),
-            Request::send_with_immediate(here.slice(..), 1),
-            Request::send_and_invalidate(here.slice(..), bound.key),
-            Request::write_with_immediate(here.slice(..), there.remote(), 2),
-        ] {
-            far.expect_message(length);
-            let _ = (near.run(request), far.node.succeeded());
-        }
-        let _ = near.run(Request::write(here.slice(..), there.remote()));
-        let _ = near.run(Request::read(here.slice(..), there.remote()));
-    }
-    let (old, word) = (near.node.region(8), far.node.region(8));
-    let _ = near.run(Request::compare_and_swap(old.slice(..), word.remote(), 0, 1));
-    let _ = near.run(Request::fetch_and_add(old.slice(..), word.remote(), 1));
+    work();
     capture.signal(Signal::INT);
     capture.succeeds();
-    let packets = dissect(&rig, ["infiniband.bth.opcode", "infiniband.bth.psn"]);
-    let opcodes: BTreeSet<u8> =
-        distinct(&packets, 0).iter().map(|it| it.parse().unwrap()).collect();
-    assert!(opcodes.is_superset(&(0..=20).chain([22, 23]).collect()), "{opcodes:?}");
+    dissect(rig, fields)
+}
+
+/// Makes each request that a queue pair of this kind can, in one packet and in several.
+fn exercise(
+    kind: QueuePairKind,
+    (near, far): (&End, &Node),
+    address: impl Fn(Request<'static>) -> Request<'static>,
+    expect_message: impl Fn(usize),
+) {
+    let run = |request| drop(near.run(address(request)));
+    let deliver = |request, length| {
+        expect_message(length);
+        run(request);
+        let _ = far.succeeded();
+    };
+    for length in [8, 10_000] {
+        let (here, there) = (near.node.region(length), far.region(length));
+        deliver(Request::send(here.slice(..)), length);
+        deliver(Request::send_with_immediate(here.slice(..), 1), length);
+        run(Request::write(here.slice(..), there.remote()));
+        deliver(Request::write_with_immediate(here.slice(..), there.remote(), 2), length);
+        if kind != UC {
+            run(Request::read(here.slice(..), there.remote()));
+        }
+        if matches!(kind, RC | XrcSend) {
+            deliver(Request::send_and_invalidate(here.slice(..), KEY), length);
+        }
+    }
+    let (old, word) = (near.node.region(8), far.region(8));
+    if kind != UC {
+        run(Request::compare_and_swap(old.slice(..), word.remote(), 0, 1));
+        run(Request::fetch_and_add(old.slice(..), word.remote(), 1));
+    }
+    if matches!(kind, RC | XrcSend) {
+        run(Request::atomic_write(old.slice(..), word.remote()));
+    }
+}
+
+#[test]
+fn every_opcode_is_decoded_on_both_link_layers() {
+    for link in ["ib", "roce"] {
+        let rig = Rig::new(["--link", link]);
+        let packets = captured(&rig, ["infiniband.bth.opcode", "infiniband.bth.psn"], || {
+            for kind in [RC, UC] {
+                let [near, far] = rig.pair(kind);
+                exercise(kind, (&near, &far.node), |it| it, |length| far.expect_message(length));
+            }
+
+            let bridge = Bridge::new(&rig);
+            let [near, far] = [0, 1].map(|side| bridge.end(side));
+            let address = |request| bridge.to(&far, request);
+            exercise(ReliableDatagram, (&near, &far.node), address, |it| far.expect_message(it));
+
+            let (near, far) = (rig.node("host1").end(XrcSend), rig.node("host2"));
+            let domain = far.context.xrc_domain().unwrap();
+            let receiver = domain.receive_queue_pair().unwrap();
+            let queue = far.domain.xrc_receive_queue(&domain, &far.completions, 4, 1).unwrap();
+            connect(&near, &receiver, &PathOptions::default());
+            exercise(
+                XrcSend,
+                (&near, &far),
+                |request| request.to_shared_queue(queue.number()),
+                |length| queue.post_receive(far.buffer(length)).unwrap(),
+            );
+
+            let [near, far] = rig.pair(UD);
+            let route = near.endpoint().unwrap().route_to(&far.endpoint().unwrap());
+            let address = near.node.domain.address(route).unwrap();
+            for request in [Request::send(&[0; 8]), Request::send_with_immediate(&[0; 8], 1)] {
+                far.expect_message(HEADER + 8);
+                let _ = (near.run(request.to(&address, far.number(), QKEY)), far.node.succeeded());
+            }
+        });
+        let seen: BTreeSet<u8> =
+            distinct(&packets, 0).iter().map(|it| it.parse().unwrap()).collect();
+        let all = (0..=u8::MAX).filter(|&byte| Opcode::parse(byte).is_some());
+        assert_eq!(seen, all.collect(), "{link}");
+    }
+}
+
+#[test]
+fn a_reliable_datagram_shows_its_context_and_its_source() {
+    let rig = Rig::new("");
+    let bridge = Bridge::new(&rig);
+    let [near, far] = [0, 1].map(|side| bridge.end(side));
+    let packets = captured(&rig, ["infiniband.rdeth.eecnxt", "infiniband.deth.srcqp"], || {
+        far.expect_message(8);
+        let _ = near.run(bridge.to(&far, Request::send(&[0; 8])));
+    });
+    let expected = [bridge.paths[1].number().0.to_string(), format!("{:#010x}", near.number().0)];
+    assert!(packets.contains(&expected), "{expected:?} is not in {packets:?}");
+}
+
+#[test]
+fn the_classes_of_mad_that_no_server_uses_are_decoded_too() {
+    let rig = Rig::new("");
+    let classes = [0x05, 0x06, 0x08, 0x09, 0x0f, 0x10, 0x12, 0x21, 0x30, 0x4f];
+    let lid = rig.node("host2").context.query_port(1).unwrap().lid;
+    let port = mad::Port::open(&rig.host("host1"), None, 1).unwrap();
+    let packets = captured(&rig, ["infiniband.mad.mgmtclass", "infiniband.mad.method"], || {
+        for class in classes.map(Class) {
+            let oui = if class.0 >= 0x30 { 0x1405 } else { 0 };
+            let registration =
+                mad::Registration { oui, ..port.registration(class, mad::Role::REQUESTER) };
+            let request = Mad::new(Header::new(class, Method::GET, ClassPortInfo::ID, 1));
+            let address = mad::Address::general_services(port.id(), lid);
+            port.register(&registration).unwrap().send(address, &request.0).unwrap();
+        }
+    });
+    for class in classes {
+        assert!(
+            packets.contains(&[format!("{class:#04x}"), "0x01".into()]),
+            "{class}: {packets:?}"
+        );
+    }
 }

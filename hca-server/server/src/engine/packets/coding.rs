@@ -3,20 +3,34 @@
 use softib_hca_protocol::QueuePairKind;
 use softib_hca_protocol::queues::{ATOMIC_BYTES, SendFlags, SendHeader, SendOpcode};
 use softib_transport::{Answer, Burst, Operation, Rejection, Target, packets_for};
+use softib_wire::Qpn;
 use softib_wire::packet::{Headers, Kind, Opcode, Syndrome, Transport};
 
 use crate::engine::queues::Request;
 
-/// `None` for reliable datagrams, which travel only as bursts.
 #[inline]
-pub fn transport_of(kind: QueuePairKind) -> Option<Transport> {
-    Some(match kind {
+pub fn transport_of(kind: QueuePairKind) -> Transport {
+    match kind {
         QueuePairKind::ReliableConnected => Transport::ReliableConnection,
         QueuePairKind::UnreliableConnected => Transport::UnreliableConnection,
         QueuePairKind::XrcSend | QueuePairKind::XrcReceive => Transport::ExtendedReliableConnection,
-        QueuePairKind::ReliableDatagram | QueuePairKind::EndToEndContext => return None,
+        QueuePairKind::ReliableDatagram | QueuePairKind::EndToEndContext => {
+            Transport::ReliableDatagram
+        }
         _ => Transport::UnreliableDatagram,
-    })
+    }
+}
+
+/// The number of what takes a packet: its queue pair, or a reliable datagram's context, which
+/// answers even for a queue pair that is not there.
+#[inline]
+pub fn taker(headers: &Headers) -> Qpn {
+    let opcode = headers.opcode;
+    if opcode.names_context() && !opcode.kind.is_answer() {
+        headers.context
+    } else {
+        headers.destination
+    }
 }
 
 /// The headers of a request's packet. `common` has those that all packets of its way share.
@@ -92,10 +106,13 @@ pub fn read_request(headers: &Headers, payload: u32, mtu: u32) -> (Request, Burs
     } else {
         (headers.swap_or_add, 0)
     };
-    let header = SendHeader::new(0, opcode, flags)
+    let mut header = SendHeader::new(0, opcode, flags)
         .immediate(headers.immediate)
         .operands(compare_or_add, swap)
         .shared_queue(headers.shared_queue);
+    if headers.opcode.names_context() {
+        header.destination = headers.destination;
+    }
     let (length, announced, packet_mtu) = match kind {
         Kind::ReadRequest => (headers.length, headers.length, mtu),
         _ if kind.is_atomic() => (ATOMIC_BYTES, ATOMIC_BYTES, mtu),
@@ -133,7 +150,10 @@ pub fn answer_headers(common: Headers, answer: Answer, result: u64) -> Headers {
         Answer::NotReady { psn, timer } => (psn, Syndrome::NotReady { timer }),
         Answer::Rejected { psn, why: Rejection::Access } => (psn, Syndrome::Access),
         Answer::Rejected { psn, why: Rejection::Operation } => (psn, Syndrome::Operation),
-        Answer::Rejected { psn, .. } => (psn, Syndrome::InvalidRequest),
+        Answer::Rejected { psn, why: Rejection::InvalidRequest } => (psn, Syndrome::InvalidRequest),
+        Answer::Rejected { psn, why: Rejection::InvalidDatagram } => {
+            (psn, Syndrome::InvalidDatagram)
+        }
     };
     let kind = if let Answer::Response { .. } = answer {
         Kind::AtomicAcknowledge

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 pub(super) use coding::{
-    answer_headers, read_answer, read_request, request_headers, response_kind, transport_of,
+    answer_headers, read_answer, read_request, request_headers, response_kind, taker, transport_of,
 };
 pub(super) use link::{Link, deliver_due, dispatch};
 pub(super) use pacing::Pacing;

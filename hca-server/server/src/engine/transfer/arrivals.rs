@@ -20,15 +20,18 @@ use crate::engine::{World, explain};
 
 /// The slot of the queue pair that a packet is for.
 pub fn addressee(world: &World, end: &End, headers: &Headers) -> Result<u32, Discard> {
-    let (Opcode { transport, kind }, number) = (headers.opcode, headers.destination);
+    let (Opcode { transport, kind }, number) = (headers.opcode, packets::taker(headers));
     let pair = match transport {
         Transport::UnreliableDatagram => Some(datagram::addressee(world, end, number, false)?),
         _ => world.pair_numbered(number).filter(|pair| {
-            let wrong_half =
-                if kind.is_answer() { QueuePairKind::XrcReceive } else { QueuePairKind::XrcSend };
+            let is_right_half = match pair.row.kind() {
+                QueuePairKind::XrcSend | QueuePairKind::ReliableDatagram => kind.is_answer(),
+                QueuePairKind::XrcReceive | QueuePairKind::EndToEndContext => !kind.is_answer(),
+                _ => true,
+            };
             pair.row.node == end.node
-                && packets::transport_of(pair.row.kind()) == Some(transport)
-                && pair.row.kind() != wrong_half
+                && packets::transport_of(pair.row.kind()) == transport
+                && is_right_half
         }),
     };
     pair.map(|pair| pair.key.index()).ok_or(Discard::NoQueuePair(number))
@@ -61,13 +64,28 @@ impl<'a> Batch<'a> {
         let Some(frame) = frames.get(index) else { return Ok(false) };
         self.plan.cursor = Cursor { frame: index + 1, answered: 0 };
         let (headers, Ok(end)) = (&frame.headers, &frame.way.end) else { return Ok(true) };
-        if headers.opcode.transport == Transport::UnreliableDatagram {
-            self.take_datagram(frame, end)?;
-            return Ok(true);
+        match headers.opcode.transport {
+            Transport::UnreliableDatagram => self.take_datagram(frame, end)?,
+            Transport::ReliableDatagram => self.take_reliable_datagram(frame, |batch| {
+                batch.take_connected(frame, end, index, answered)
+            })?,
+            _ => self.take_connected(frame, end, index, answered)?,
         }
+        Ok(true)
+    }
+
+    #[inline]
+    fn take_connected(
+        &mut self,
+        frame: &Frame<'a>,
+        end: &End,
+        index: usize,
+        answered: u32,
+    ) -> Planning<()> {
+        let headers = &frame.headers;
         if self.peer.is_none()
             && let Err(why) = self.meet(
-                self.pair,
+                self.link,
                 &Caller { link: None, has_migrated: headers.migrated },
                 &frame.way,
                 end,
@@ -80,14 +98,14 @@ impl<'a> Batch<'a> {
         } else {
             self.take_request_packet(frame, index, answered)?;
         }
-        Ok(true)
+        Ok(())
     }
 
     #[inline]
     fn arrival<'r>(&mut self, frame: &'r Frame<'a>, request: &'r Request) -> Arrival<'a, 'r> {
         self.near.clear();
         self.near.push(Span::of_cells(frame.payload));
-        let source = if frame.headers.opcode.transport == Transport::UnreliableDatagram {
+        let source = if frame.headers.opcode.names_source() {
             frame.headers.source
         } else {
             self.pair.row.destination
@@ -131,7 +149,10 @@ impl<'a> Batch<'a> {
             self.pair.row.mtu().bytes(),
         );
         let arrival = self.arrival(frame, &request);
-        let (common, laid_out) = (self.common_headers(&way_back), self.bench.departures.len());
+        let (common, laid_out) = (
+            Headers { destination: arrival.source, ..self.common_headers(&way_back) },
+            self.bench.departures.len(),
+        );
         let is_read = whole.operation == Operation::Read;
         if whole.operation.fetches() {
             self.near.clear();
@@ -142,8 +163,10 @@ impl<'a> Batch<'a> {
             whole
         };
         let reply = self.respond(self.pair, &arrival, &burst)?;
-        let message_number =
-            self.inbox.as_ref().map_or(0, |inbox| inbox.receiver.responder.messages());
+        let message_number = match &self.inbox {
+            Some(inbox) if inbox.pair.key == self.pair.key => inbox.receiver.responder.messages(),
+            _ => self.world.state.receivers.get(self.pair.key.index()).responder.messages(),
+        };
         if let (Reply::Answer(Answer::Response { .. }), true) = (reply, is_read) {
             self.bench.departures[laid_out..]
                 .iter_mut()
@@ -222,7 +245,7 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         let (answer, policy, mtu) =
-            (packets::read_answer(&frame.headers), self.policy(true), self.pair.row.mtu().bytes());
+            (packets::read_answer(&frame.headers), self.policy(true), self.link.row.mtu().bytes());
         let before = self.plan.sender.requester.unacknowledged();
         if let Answer::Response { psn, .. } = answer {
             let mut queue =

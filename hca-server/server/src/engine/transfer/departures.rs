@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use softib_hca_protocol::MigrationState;
 use softib_hca_protocol::queues::{Cause, Status};
+use softib_hca_protocol::{MigrationState, QueuePairKind};
 use softib_tap::{Operations, Sighting};
 use softib_transport::{Answer, Burst, Operation};
 use softib_wire::Qpn;
@@ -21,12 +21,14 @@ use crate::engine::way::Way;
 const BACKED_UP_WAIT: u64 = 500_000;
 
 impl<'a> Batch<'a> {
-    /// Whether what goes this way goes as packets.
+    /// Whether what goes this way goes as packets. Reliable datagrams stay inside the fabric.
     #[inline]
     pub(super) fn sends_packets(&self, way: &Way) -> bool {
-        (way.leaves_fabric() || self.is_tapped)
-            && packets::transport_of(self.link.row.kind()).is_some()
-            && self.pair.row.number != Qpn::SUBNET_MANAGEMENT
+        let needs_packets = match way.leaves_fabric() {
+            true => self.link.row.kind() != QueuePairKind::EndToEndContext,
+            false => self.is_tapped,
+        };
+        needs_packets && self.pair.row.number != Qpn::SUBNET_MANAGEMENT
     }
 
     /// Does what the tap has to say before a request is sent, and tells whether it may be. Else
@@ -70,16 +72,14 @@ impl<'a> Batch<'a> {
     /// The headers that all of this queue pair's packets on a way share.
     #[inline]
     pub(super) fn common_headers(&self, way: &Way) -> Headers {
-        let row = &self.pair.row;
+        let row = &self.link.row;
         Headers {
-            opcode: Opcode {
-                transport: packets::transport_of(row.kind()).unwrap_or_default(),
-                ..Opcode::default()
-            },
+            opcode: Opcode { transport: packets::transport_of(row.kind()), ..Opcode::default() },
             migrated: row.migration() == MigrationState::Migrated,
             pkey: way.pkey,
             destination: row.destination,
-            source: row.number,
+            context: row.destination,
+            source: self.pair.row.number,
             ..Headers::default()
         }
     }
@@ -93,6 +93,14 @@ impl<'a> Batch<'a> {
         common: Headers,
         burst: &Burst,
     ) -> Planning<Reply> {
+        let common = match common.opcode.names_context() {
+            true => Headers {
+                destination: arrival.request.header.destination,
+                qkey: arrival.qkey,
+                ..common
+            },
+            false => common,
+        };
         let (sender, fetches) = (&self.plan.sender, burst.operation.fetches());
         let (index, round) = (burst.psn.since(sender.first_psn), sender.requester.retries_used());
         let resumes = sender.requester.in_flight() == 0;

@@ -14,8 +14,10 @@ use softib_wire::Qpn;
 use super::Arrival;
 use super::respond::Reply;
 use crate::engine::batch::{Batch, Planning};
+use crate::engine::packets::Frame;
 use crate::engine::queues::Request;
 use crate::engine::world::Pair;
+use crate::state::Sender;
 
 /// After how many nanoseconds a queue pair asks again for a context that another one has.
 const CONTEXT_WAIT: u64 = 50_000;
@@ -73,15 +75,27 @@ impl<'a> Batch<'a> {
             (other.partner, other.starved_since, self.plan.sender.partner) =
                 (self.pair.key, 0, context.key);
         }
+        self.through(context, other, |batch| batch.advance_connected(ring))
+    }
+
+    /// Has `act` work on the oldest request as if the context's connection, whose progress is
+    /// `other`, were the queue pair's own. The two part when that request is over.
+    fn through<T>(
+        &mut self,
+        context: &'a Pair,
+        mut other: Sender,
+        act: impl FnOnce(&mut Self) -> Planning<T>,
+    ) -> Planning<T> {
+        let position = self.plan.sender.requester.oldest();
         mem::swap(&mut self.plan.sender, &mut other);
         self.link = context;
         let tail = mem::replace(&mut self.tail, position.wrapping_add(1));
-        let advanced = self.advance_connected(ring);
+        let outcome = act(self);
         self.tail = tail;
-        let advanced = advanced?;
+        let outcome = outcome?;
         self.arm_timer();
         mem::swap(&mut self.plan.sender, &mut other);
-        self.plan.wake_at = other.requester.deadline();
+        self.plan.wake_at = self.plan.wake_at.into_iter().chain(other.requester.deadline()).min();
         if other.requester.oldest() != position {
             self.plan.sender.requester.skip();
             (other.partner, self.plan.sender.partner) = (Key::NONE, Key::NONE);
@@ -89,8 +103,34 @@ impl<'a> Batch<'a> {
                 self.bench.agenda.add(context.key.index());
             }
         }
-        senders.set(self.step, context.key.index(), &other);
-        Ok(advanced)
+        self.world.state.senders.set(self.step, context.key.index(), &other);
+        Ok(outcome)
+    }
+
+    /// Has `take` deal with a packet on its context's connection. The batch is the context's if the
+    /// packet is a request, and the requesting queue pair's if it is an answer.
+    #[cold]
+    pub(super) fn take_reliable_datagram(
+        &mut self,
+        frame: &Frame<'a>,
+        take: impl FnOnce(&mut Self) -> Planning<()>,
+    ) -> Planning<()> {
+        if frame.way.crosses_network() {
+            self.plan.discard = Some((Discard::NoQueuePair(frame.headers.destination), 0));
+            return Ok(());
+        }
+        self.alone()?;
+        if !frame.headers.opcode.kind.is_answer() {
+            return take(self);
+        }
+        // Otherwise it answers a request that is over.
+        let Some(context) = self.world.pair(self.plan.sender.partner) else { return Ok(()) };
+        let other = self.world.state.senders.get(context.key.index());
+        if context.row.number == frame.headers.context && other.partner == self.pair.key {
+            self.bench.agenda.add(self.pair.key.index());
+            self.through(context, other, take)?;
+        }
+        Ok(())
     }
 
     pub(super) fn respond_to_reliable_datagram(
@@ -113,27 +153,24 @@ impl<'a> Batch<'a> {
             }
         };
         let receiver = &mut self.open_inbox(pair)?.receiver;
-        let is_filling = |key: Key<_>| {
-            world.pair(key).is_some_and(|other| other.row.is_receiving())
-                && world.state.receivers.get(key.index()).responder.is_within_message()
-        };
-        if receiver.holds != 0 && receiver.held_for != context.key && is_filling(receiver.held_for)
-        {
-            return Ok(Reply::Answer(Answer::NotReady {
-                psn: burst.psn,
-                timer: context.row.min_rnr_timer,
-            }));
+        // A duplicate, or a packet behind a lost one, takes no receive. To tell its sender to wait
+        // would acknowledge all that lies before it.
+        if transport.responder.is_next(burst, Service::ReliableDatagram) {
+            let is_filling = |key: Key<_>| {
+                world.pair(key).is_some_and(|other| other.row.is_receiving())
+                    && world.state.receivers.get(key.index()).responder.is_within_message()
+            };
+            let is_own = receiver.holds != 0 && receiver.held_for == context.key;
+            if receiver.holds != 0 && !is_own && is_filling(receiver.held_for) {
+                let timer = context.row.min_rnr_timer;
+                return Ok(Reply::Answer(Answer::NotReady { psn: burst.psn, timer }));
+            }
+            // The start of this message went to a receive that has since been flushed.
+            if !burst.first && burst.operation == Operation::Send && !is_own {
+                transport.responder.abandon();
+            }
+            receiver.held_for = context.key;
         }
-        // The start of this message went to a receive that has since been flushed.
-        let is_new = burst.psn == transport.responder.expected();
-        if is_new
-            && !burst.first
-            && burst.operation == Operation::Send
-            && (receiver.holds == 0 || receiver.held_for != context.key)
-        {
-            transport.responder.abandon();
-        }
-        receiver.held_for = context.key;
         let reply = self.admit(
             context,
             &mut transport.responder,
