@@ -25,7 +25,11 @@ fn entry(fabric: &Fabric, switch: u16, lid: u16) -> Option<u8> {
 
 /// A fabric whose cables and power switches the test can reach.
 fn machine_room() -> (Fabric, Subnet) {
-    let fabric = Fabric::start_in(Sandbox::as_own_user(), TREE);
+    machine_room_with("")
+}
+
+fn machine_room_with(options: &str) -> (Fabric, Subnet) {
+    let fabric = Fabric::start_in(Sandbox::as_own_user(), format!("{TREE} {options}"));
     let subnet = Subnet::open(Location::at(fabric.directory()).subnet().unwrap()).unwrap();
     (fabric, subnet)
 }
@@ -73,6 +77,26 @@ fn the_subnet_settles_after_links_flap_during_sweeps() {
     wait_until_all_links_are_active(&subnet);
     wait_until_all_hosts_reach_one_another(&subnet);
     assert_eq!(fabric.service("sm").restarts, 0);
+}
+
+#[test]
+#[ignore = "it waits for delayed packets for half a minute"]
+fn a_stale_table_that_arrives_late_is_overwritten() {
+    const DELAY_SECONDS: u64 = 8;
+    for seed in 1..=3 {
+        let (fabric, subnet) = machine_room_with(&format!("--seed {seed}"));
+        let fault = |words: &str| drop(fabric.softib("fault").args(words).succeeds());
+        fault(&format!("delay by={DELAY_SECONDS}s mad-class=0x81 chance=25%"));
+        fault("down link=leaf4/3");
+        wait_until_all_hosts_reach_one_another(&subnet);
+        // A query is answered only once the sweep is over.
+        tool(&fabric, "host1", "saquery -c");
+        // The tables that are still under way lead over the link that is cut next.
+        fault("clear");
+        fault("down link=leaf4/4");
+        std::thread::sleep(std::time::Duration::from_secs(DELAY_SECONDS + 1));
+        wait_until_all_hosts_reach_one_another(&subnet);
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ const PRIORITY: u8 = 0;
 const KEY: u64 = 1;
 
 /// The modifiers of `Set(SMInfo)`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Control {
     HandOver = 1,
     Acknowledge = 2,

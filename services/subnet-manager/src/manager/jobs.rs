@@ -7,13 +7,13 @@ use super::election::Control;
 use super::{Manager, Postponed};
 use crate::model::Place;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Job {
     pub place: Place,
     pub task: Task,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Task {
     /// Finds the manager's own node. It has no place yet.
     FindHome,

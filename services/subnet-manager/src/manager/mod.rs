@@ -13,6 +13,7 @@ mod lids;
 mod multicast;
 mod routes;
 mod stages;
+mod stragglers;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -32,6 +33,9 @@ use crate::model::{Model, Place, Tables};
 /// How many SMPs are in flight at most.
 const WINDOW: usize = 1024;
 
+/// How long an SMP waits for a node's agent before it is sent again.
+pub const AGENT_TIMEOUT_MS: u32 = 50;
+
 /// Times count from any fixed moment, which must be the same after a restart.
 pub type Time = Duration;
 
@@ -50,7 +54,9 @@ pub struct Manager {
     state: ManagerState,
     stage: Stage,
     planned: VecDeque<Job>,
-    in_flight: FxHashMap<u32, Job>,
+    /// With the time at which each was sent.
+    in_flight: FxHashMap<u32, (Job, Time)>,
+    stragglers: stragglers::Stragglers,
     /// The transaction of the latest SMP, and so the activity count of `SMInfo`.
     transaction: u32,
     schedule: stages::Schedule,
@@ -126,7 +132,7 @@ impl Manager {
             };
             self.transaction = self.transaction.wrapping_add(1);
             if let Some(request) = self.request(job) {
-                self.in_flight.insert(self.transaction, job);
+                self.in_flight.insert(self.transaction, (job, now));
                 return Some(request);
             }
         }
@@ -134,9 +140,12 @@ impl Manager {
     }
 
     /// `mad` is the response to an SMP, or the request itself if none came.
-    pub fn handle_outcome(&mut self, mad: &Mad) {
+    pub fn handle_outcome(&mut self, now: Time, mad: &Mad) {
         let header = mad.header();
-        let Some(job) = self.in_flight.remove(&(header.transaction as u32)) else { return };
+        let Some((job, sent)) = self.in_flight.remove(&(header.transaction as u32)) else { return };
+        if now >= sent + Duration::from_millis(AGENT_TIMEOUT_MS.into()) {
+            self.note_straggler(now, job, mad);
+        }
         if header.is_response() && header.outcome() == Status::SUCCESS {
             self.accept(job, mad);
         } else {

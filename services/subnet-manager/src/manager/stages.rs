@@ -16,6 +16,8 @@ use super::{Manager, Postponed, Reply, Time, WINDOW};
 const QUIET_INTERVAL: Duration = Duration::from_secs(10);
 /// Between the checks of a manager that watches another, or its own adapter's link.
 const WATCHFUL_INTERVAL: Duration = Duration::from_millis(250);
+/// Between the checks of a master whose old writes may yet arrive.
+const WARY_INTERVAL: Duration = Duration::from_secs(1);
 /// After so many sweeps in a row with a lost SMP, the subnet is as ready as it will be.
 const ATTEMPTS_BEFORE_READY: u32 = 5;
 
@@ -101,7 +103,7 @@ impl Manager {
         self.schedule.next_check = Time::MAX;
         self.stage = match mem::take(&mut self.schedule.sweep_wanted) {
             true => self.begin_discovery(),
-            false => self.begin_check(),
+            false => self.begin_check(now),
         };
     }
 
@@ -129,7 +131,7 @@ impl Manager {
             Stage::Elect if self.elect() == ManagerState::MASTER => self.begin_addressing(),
             Stage::Address => self.begin_routing(),
             Stage::Route(_) => self.begin_activation(),
-            Stage::Activate => self.begin_check(),
+            Stage::Activate => self.begin_check(now),
             Stage::Check => self.ask_rivals(Stage::Review),
             Stage::Review => self.review_rivals(),
             Stage::Elect | Stage::HandOver => self.rest(now),
@@ -150,7 +152,7 @@ impl Manager {
         !self.is_surveyed
     }
 
-    fn begin_check(&mut self) -> Stage {
+    fn begin_check(&mut self, now: Time) -> Stage {
         for lid in mem::take(&mut self.changed_ports) {
             if let Some(&place) = self.model.ports_by_lid.get(&lid) {
                 self.plan(place, Task::ReadDescription);
@@ -162,6 +164,7 @@ impl Manager {
             for switch in self.model.switches.clone() {
                 self.plan(switch, Task::CheckSwitch);
             }
+            self.overwrite_stragglers(now);
         }
         Stage::Check
     }
@@ -171,7 +174,12 @@ impl Manager {
         let is_unsettled = |state| state != ManagerState::STANDBY;
         let watchful =
             !hears_traps || self.rivals.iter().any(|(_, rival)| is_unsettled(rival.state));
-        self.schedule.finish(now, if watchful { WATCHFUL_INTERVAL } else { QUIET_INTERVAL });
+        let interval = match (watchful, self.stragglers.may_arrive()) {
+            (true, _) => WATCHFUL_INTERVAL,
+            (false, true) => WARY_INTERVAL,
+            (false, false) => QUIET_INTERVAL,
+        };
+        self.schedule.finish(now, interval);
         Stage::Idle
     }
 

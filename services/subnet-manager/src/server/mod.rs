@@ -28,7 +28,7 @@ use zerocopy::FromZeros;
 
 use self::stored::{Registry, Seat, Stored};
 use crate::administrator::Administrator;
-use crate::manager::{Manager, Reply, Time};
+use crate::manager::{AGENT_TIMEOUT_MS, Manager, Reply, Time};
 
 const QUERIES_DEPOSIT: u32 = 1;
 const SMPS_DEPOSIT: u32 = 2;
@@ -38,7 +38,7 @@ const BATCH: usize = 256;
 const TRANSACTIONS_PER_PROCESS: u32 = 1 << 24;
 
 /// A node's agent answers at once or never.
-const FROM_AGENT: Expect = Expect::Response { timeout_ms: 50, retries: 7 };
+const FROM_AGENT: Expect = Expect::Response { timeout_ms: AGENT_TIMEOUT_MS, retries: 7 };
 /// Another manager is a process that may have to wait for a core.
 const FROM_MANAGER: Expect = Expect::Response { timeout_ms: 500, retries: 3 };
 
@@ -171,7 +171,7 @@ impl Server<'_> {
                 let answer = manager.handle_unsolicited(&event.mad);
                 answers.push(Outgoing::new(event.agent, event.address, Expect::Nothing, answer));
             } else {
-                manager.handle_outcome(&event.mad);
+                manager.handle_outcome(now(), &event.mad);
             }
         }
         Ok(answers)
