@@ -140,6 +140,8 @@ fn blocking(
         result = match wait_until_readable(descriptor) {
             Ok(()) => with_device(descriptor, &mut call),
             Err(Errno::AGAIN) => break,
+            // The other end is gone, and the device may have a last word on that.
+            Err(Errno::IO) => with_device(descriptor, &mut call).map_err(|_| Errno::IO),
             Err(errno) => Err(errno),
         };
         if result.is_err() && !is_ours(descriptor) {

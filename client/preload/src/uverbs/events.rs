@@ -1,13 +1,15 @@
 //! The two kinds of file from which libibverbs reads events.
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use softib_sdk::protocol::queues::EventToken;
 use softib_sdk::protocol::{Event, Object};
-use softib_sdk::raw;
+use softib_sdk::{Error, EventKind, Guid, raw};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Command, Verbs};
@@ -48,6 +50,19 @@ impl Subjects {
 struct AsyncEvents {
     events: raw::Events,
     subjects: Arc<Subjects>,
+    has_told_of_end: AtomicBool,
+}
+
+impl AsyncEvents {
+    /// To a program, the end of the fabric is its adapter's death. No server is left to say so.
+    fn next(&self) -> Result<Event> {
+        match self.events.try_next() {
+            Err(Error::FabricGone) if !self.has_told_of_end.swap(true, Relaxed) => {
+                Ok(Event::of_adapter(EventKind::AdapterFatal, Guid::default()))
+            }
+            next => next.or_errno()?.ok_or(Errno::AGAIN),
+        }
+    }
 }
 
 impl Device for AsyncEvents {
@@ -58,8 +73,7 @@ impl Device for AsyncEvents {
     fn read(&self, buffer: &mut [u8]) -> Result<usize> {
         let buffer = buffer.get_mut(..size_of::<AsyncEvent>()).ok_or(Errno::INVAL)?;
         loop {
-            let event = self.events.try_next().or_errno()?.ok_or(Errno::AGAIN)?;
-            if let Some(report) = self.subjects.report(&event) {
+            if let Some(report) = self.subjects.report(&self.next()?) {
                 buffer.copy_from_slice(report.as_bytes());
                 return Ok(buffer.len());
             }
@@ -97,6 +111,7 @@ impl Verbs {
         install(AsyncEvents {
             events: self.context.subscribe().or_errno()?,
             subjects: self.subjects.clone(),
+            has_told_of_end: AtomicBool::new(false),
         })
     }
 

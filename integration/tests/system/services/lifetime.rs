@@ -111,6 +111,17 @@ fn a_lasting_fabric_runs_from_up_to_down() {
 }
 
 #[test]
+fn the_death_of_the_supervisor_is_a_fatal_event_to_a_stock_program() {
+    let fabric = Lasting(Sandbox::new());
+    fabric.up("");
+    let status: Value = fabric.0.softib("status --json").succeeds().json();
+    let mut watcher = fabric.0.softib("exec host1 -- ibv_asyncwatch").spawn();
+    watcher.wait_for_output("async event FD");
+    signal(status["pid"].as_u64().unwrap() as u32, Signal::KILL);
+    assert_eq!(watcher.fails().stdout.matches("IBV_EVENT_DEVICE_FATAL").count(), 1);
+}
+
+#[test]
 fn up_replaces_a_fabric_whose_supervisor_was_killed() {
     let fabric = Lasting(Sandbox::new());
     let pids = fabric.up("");
