@@ -88,6 +88,7 @@ impl Verbs {
         let kernel::RegisterRegion { start, length, hca_va, pd_handle, access_flags, .. } =
             command.body()?;
         let (domain, access) = (self.domain(pd_handle)?, access(access_flags));
+        softib_sdk::raw::catch_faults_of_copies();
         let iova = Some(hca_va).filter(|&iova| iova != start);
         let region = adoption::register(&self.context, (start, length), access, |memory| {
             // SAFETY: the memory is the program's, and `munmap` reports to the context.

@@ -15,6 +15,8 @@ use softib_hca_protocol::queues::{Piece, SendFlags, SendHeader, SendOpcode};
 use softib_runtime::{Explanation, Severity};
 use softib_wire::Qpn;
 
+use super::fences::Fences;
+use super::memory::guarded;
 use super::{Context, lock};
 
 /// Of a longer piece, only so many bytes at each end are watched.
@@ -25,6 +27,7 @@ const MOST_PIECES: usize = 4096;
 pub(super) struct Watch {
     sent: Vec<Sent>,
     written: Ranges,
+    fences: Fences,
 }
 
 #[derive(Debug)]
@@ -71,6 +74,9 @@ impl Context {
         header: &SendHeader,
         pieces: &[Piece],
     ) {
+        if let Some(missing) = lock(self.watch()).fences.posted(queue_pair, header, pieces) {
+            self.host().explain(missing);
+        }
         match SendOpcode::try_from(header.opcode) {
             Ok(opcode) if opcode.fetches() => self.watch_receive(pieces),
             Ok(opcode) if opcode.sends_payload() && !header.flags.contains(SendFlags::FENCE) => {
@@ -98,13 +104,16 @@ impl Context {
 
     /// A reset or a destruction also ends a queue pair's requests.
     pub(super) fn stop_watching(&self, queue_pair: Qpn) {
-        lock(self.watch()).sent.retain(|sent| sent.queue_pair != Some(queue_pair));
+        let Watch { sent, fences, .. } = &mut *lock(self.watch());
+        sent.retain(|sent| sent.queue_pair != Some(queue_pair));
+        fences.forget(queue_pair);
     }
 
     /// Comes before a completion is handed to the program.
     #[cold]
     pub(super) fn report_changed_buffers(&self) {
-        let Watch { sent, written } = &mut *lock(self.watch());
+        let Watch { sent, written, fences } = &mut *lock(self.watch());
+        fences.clear();
         for Sent { queue_pair, id, domain, piece, digest } in sent.drain(..) {
             if written.overlaps(range_of(&piece))
                 || self.digest(&piece, domain).is_none_or(|now| now == digest)
@@ -132,6 +141,12 @@ impl Context {
         let tail = (length - head).min(WATCHED_BYTES);
         let mut lanes = Lanes::default();
         for (offset, bytes) in [(0, head), (length - tail, tail)] {
+            // These bytes lie on two pages at most, which `free` may have unmapped.
+            for end in bytes.checked_sub(1).into_iter().flat_map(|last| [0, last]) {
+                let source = ptr::with_exposed_provenance(start + offset + end);
+                // SAFETY: the byte lies in a region.
+                unsafe { guarded::copy(&mut 0, source, 1) }.then_some(())?;
+            }
             for at in (0..bytes).step_by(size_of::<Lanes>()) {
                 let mut words = Lanes::default();
                 let source = ptr::with_exposed_provenance::<u8>(start + offset + at);

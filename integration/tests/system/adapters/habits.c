@@ -46,6 +46,17 @@ static void transfer(struct ibv_qp *qp, struct ibv_mr *mr)
         wr.wr.atomic.rkey = mr->rkey;
     }
     strcpy(source, "old");
+    if (has("forward") || has("forward-fenced") || has("write-behind-read")) {
+        /* Reads what the write is to send, or what it is to replace. */
+        char *spare = strcpy(source + 64, "old");
+        struct ibv_sge into = {(uintptr_t)(has("write-behind-read") ? spare : source), 8, mr->lkey};
+        struct ibv_send_wr read = {
+            .wr_id = 41, .sg_list = &into, .num_sge = 1, .opcode = IBV_WR_RDMA_READ,
+            .wr.rdma = {(uintptr_t)(has("write-behind-read") ? target : spare), mr->rkey},
+        };
+        CHECK(!ibv_post_send(qp, &read, &bad));
+        wr.send_flags |= has("forward-fenced") ? IBV_SEND_FENCE : 0;
+    }
     CHECK(!ibv_post_send(qp, &wr, &bad));
     if (has("overwrite") || has("overwrite-inline"))
         strcpy(source, "new");
@@ -63,7 +74,7 @@ int main(int argc, char **argv)
     CHECK(devices && devices[0]);
     struct ibv_context *context = ibv_open_device(devices[0]);
     CHECK(context);
-    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+    int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     struct ibv_pd *pd = ibv_alloc_pd(context);
     struct ibv_cq *cq = ibv_create_cq(context, has("small-queue") ? 4 : 16, NULL, NULL, 0);

@@ -26,6 +26,8 @@ fn what_works_by_luck_fails_a_strict_run_only() {
     for (habit, explanation) in [
         ("overwrite", "were changed after their work request was posted"),
         ("lkey", "is the region's lkey"),
+        ("forward", "before they have been fetched"),
+        ("write-behind-read", "without a fence behind work request 41"),
         ("unmap", "was unmapped while it was still registered"),
         ("free", "was unmapped while it was still registered"),
         (
@@ -59,8 +61,10 @@ fn leaks_are_listed_and_do_not_fail_the_run() {
 
 #[test]
 fn correct_programs_get_no_report() {
-    let clean = Habits::new().run("--strict", "none").succeeds();
-    assert_eq!(clean.prints(ARRIVED).stderr, "");
+    let habits = Habits::new();
+    for habit in ["none", "forward-fenced"] {
+        assert_eq!(habits.run("--strict", habit).succeeds().prints(ARRIVED).stderr, "");
+    }
     for command in [
         "ibv_rc_pingpong -c -n 50",
         "ibv_ud_pingpong -e -n 50",

@@ -51,6 +51,12 @@ fn an_unmapped_buffer_fails_its_request_and_nothing_else() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_freed_buffer_fails_a_short_message_and_other_faults_stay_fatal() {
+    passes("freed", "-libverbs");
+}
+
+#[test]
 fn extended_verbs_and_partial_posts_work() {
     passes("extended", "-libverbs");
 }

@@ -1,6 +1,7 @@
 //! The client's side of memory: its segments, and what it knows of its regions.
 
 mod free_list;
+pub(super) mod guarded;
 mod heap;
 mod keys;
 mod regions;

@@ -11,6 +11,7 @@ use softib_hca_protocol::{
     RegisterRegion, ReregisterRegion, ReserveKey,
 };
 
+use super::guarded;
 use super::keys::{Keys, Standing};
 use crate::Result;
 use crate::raw::{Context, lock};
@@ -75,10 +76,8 @@ impl Regions {
         for piece in pieces {
             let target = bytes.get_mut(filled..filled + piece.length as usize)?;
             let source = ptr::with_exposed_provenance(self.keys.resolve(piece, domain)? as usize);
-            if !target.is_empty() {
-                // SAFETY: the source lies in a region, which the caller keeps mapped.
-                unsafe { ptr::copy_nonoverlapping(source, target.as_mut_ptr(), target.len()) };
-            }
+            // SAFETY: the source lies in a region, which the caller keeps mapped.
+            unsafe { guarded::copy(target.as_mut_ptr(), source, target.len()) }.then_some(())?;
             filled += target.len();
         }
         Some(filled)
@@ -93,15 +92,12 @@ impl Regions {
         let target = ptr::with_exposed_provenance_mut(address as usize);
         match self.keys.standing(key) {
             // SAFETY: whoever posted the receive left this memory to the adapter.
-            Standing::Mapped => unsafe {
-                ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len())
-            },
+            Standing::Mapped => unsafe { guarded::copy(target, bytes.as_ptr(), bytes.len()) },
             // SAFETY: as above.
-            Standing::Doubtful => return unsafe { copy_through_kernel(bytes, target) },
+            Standing::Doubtful => unsafe { copy_through_kernel(bytes, target) },
             // The memory may hold something else by now.
-            Standing::Deregistered => {}
+            Standing::Deregistered => true,
         }
-        true
     }
 }
 
