@@ -15,6 +15,7 @@ mod explain;
 mod memory;
 mod pace;
 mod packets;
+mod planted;
 mod queues;
 mod runner;
 mod spare;

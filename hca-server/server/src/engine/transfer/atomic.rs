@@ -14,6 +14,7 @@ use super::Arrival;
 use super::respond::Trouble;
 use crate::engine::batch::{Batch, Interruption};
 use crate::engine::memory::Span;
+use crate::engine::planted::has_bug;
 use crate::engine::world::Pair;
 use crate::engine::{Process, World, lock};
 use crate::state::{PendingAtomic, Purpose};
@@ -64,6 +65,7 @@ pub fn apply_pending_atomic(world: &World, step: &Step<'_>) {
     if let Ok(grant) =
         purpose.check(&world.state.keys, target.key, target.address, ATOMIC_BYTES.into())
         && grant.spans(world, 0, ATOMIC_BYTES, &mut spans).is_ok()
+        && !has_bug("atomic-lost-in-crash")
     {
         world.process(grant.row.context).and_then(|owner| write(&spans, owner, value));
     }
@@ -130,6 +132,9 @@ impl<'a> Batch<'a> {
         burst: &Burst,
     ) -> Result<(), Trouble> {
         self.alone()?;
+        if has_bug("duplicate-atomic-executed") {
+            return self.execute_atomic(link, arrival, burst);
+        }
         let (state, slot) = (&self.world.state, link.key.index());
         let old = (state.receivers.get(slot).has_replays != 0)
             .then(|| state.replays.get(slot).find(burst.psn));
