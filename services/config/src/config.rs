@@ -213,6 +213,11 @@ mod tests {
                 "version = 1\n[limits]\n\ninline_bytes = 9999",
                 "4: `inline_bytes` is 9999; the maximum is 1024",
             ),
+            ("version = 1\nseed = '7'", "2: \"7\" must be a whole number, without quotes"),
+            (
+                "version = 1\nseed =\u{a0}7",
+                "2: string values must be quoted, expected literal string; the line has U+00A0",
+            ),
             ("version = 1\nlink = 'eth'", "2: `eth` is not `ib` or `roce`"),
             ("version = 1\nlocked_memory = -1", "2: -1 is not a size"),
             (

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use softib_runtime::suggestion;
+use softib_topology::toml_complaint;
 use toml::Spanned;
 
 const VERSION: u32 = 1;
@@ -43,8 +43,9 @@ impl Source {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
-        toml::from_str(&self.text)
-            .map_err(|error| self.error(error.span().unwrap_or(0..0), reword(error.message())))
+        toml::from_str(&self.text).map_err(|error| {
+            self.error(error.span().unwrap_or(0..0), toml_complaint(&self.text, &error))
+        })
     }
 
     pub(crate) fn check_version(&self, version: Option<&Spanned<u32>>) -> Result<(), ConfigError> {
@@ -64,16 +65,5 @@ impl Source {
     pub(crate) fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         ConfigError::Invalid { path: self.path.clone(), line, problem }
-    }
-}
-
-/// Serde lists every known key after an unknown one; the nearest is of more use.
-fn reword(message: &str) -> String {
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next() {
-        Some(key) if message.starts_with("unknown field") => {
-            format!("unknown key `{key}`{}", suggestion(key, quoted))
-        }
-        _ => message.trim_end().to_owned(),
     }
 }

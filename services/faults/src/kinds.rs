@@ -242,6 +242,7 @@ mod tests {
             ("drop host=host1,hots2", Some(0), "there is no host `hots2`; did you mean `host2`?"),
             ("drop from=host1 to=host2", Some(1), "`from` and `to` cannot be given together"),
             ("drop nth=1 nth=2", Some(1), "`nth` is given twice"),
+            ("drop opcode=send operation=read", Some(1), "`operation` is given twice"),
             ("drop nth", Some(0), "`nth` needs a value"),
             ("drop nth=0", Some(0), "`nth` is `0`: it must be a whole number from 1"),
             ("delay", None, "`delay` needs `by`"),

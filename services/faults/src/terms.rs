@@ -43,7 +43,7 @@ impl<'a> Terms<'a> {
         }
         let mut given: Vec<(String, &str)> = Vec::new();
         for (index, (key, value)) in terms.iter().enumerate() {
-            let key = normal(key);
+            let key = Some(normal(key)).filter(|key| key != "opcode").unwrap_or("operation".into());
             let problem = if !keys.contains(&key.as_str()) {
                 format!(
                     "`{kind}` has no key `{}`{}",

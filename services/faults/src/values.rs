@@ -7,6 +7,7 @@ use softib_hca_protocol::queues::Status;
 use softib_runtime::suggestion;
 use softib_tap::Operations;
 use softib_wire::Qpn;
+use softib_wire::mad::Class;
 
 type Read<T> = Result<T, String>;
 
@@ -49,6 +50,14 @@ const ERRNOS: [(&str, Errno); 12] = [
     ("ETIMEDOUT", Errno::TIMEDOUT),
 ];
 
+const MAD_CLASSES: [(&str, Class); 5] = [
+    ("smp", Class::SUBNET_LID_ROUTED),
+    ("directed", Class::SUBNET_DIRECTED_ROUTE),
+    ("sa", Class::SUBNET_ADMINISTRATION),
+    ("perf", Class::PERFORMANCE),
+    ("cm", Class::COMMUNICATION),
+];
+
 /// `ibv_wc_status` without its prefix and its suffix, from status 1 on.
 #[rustfmt::skip]
 const STATUSES: [&str; Status::General as usize] = [
@@ -75,7 +84,10 @@ pub fn queue_pair(text: &str) -> Read<Qpn> {
 }
 
 pub fn mad_class(text: &str) -> Read<u8> {
-    number(text, 0..=u8::MAX.into()).map(|class| class as u8)
+    if text.starts_with(|it: char| it.is_ascii_digit()) {
+        return number(text, 0..=u8::MAX.into()).map(|class| class as u8);
+    }
+    named("class", text, MAD_CLASSES.into_iter()).map(|class| class.0)
 }
 
 /// A number and one of `units`, each with its worth.
@@ -152,7 +164,10 @@ pub fn operations(text: &str) -> Read<Operations> {
 /// The name of the HCA server's call.
 pub fn verb(text: &str) -> Read<&'static str> {
     let name = format!("ibv_{}", text.to_lowercase().trim_start_matches("ibv_"));
-    named("verb", &name, VERBS.into_iter())
+    named("verb", &name, VERBS.into_iter()).map_err(|_| {
+        let known = VERBS.map(|(known, _)| known).join(", ");
+        format!("only these verbs can be refused: {known}; `fail-request` fails a posted request")
+    })
 }
 
 pub fn errno(text: &str) -> Read<u64> {
@@ -200,9 +215,7 @@ mod tests {
             [Ok("RegisterRegion"), Ok("RegisterRegion")]
         );
         assert_eq!(operations("send, Read"), Ok(Operations::SEND | Operations::READ));
-        assert_eq!(
-            verb("reg_mw").unwrap_err(),
-            "there is no verb `ibv_reg_mw`; did you mean `ibv_reg_mr`?"
-        );
+        assert!(verb("post_send").unwrap_err().contains("ibv_reg_mr, ibv_rereg_mr"));
+        assert_eq!(["CM", "7", "0x81"].map(mad_class), [Ok(7), Ok(7), Ok(0x81)]);
     }
 }

@@ -12,6 +12,7 @@ mod formats;
 mod graph;
 mod problems;
 mod summary;
+mod toml_errors;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -22,6 +23,7 @@ pub use formats::Format;
 pub use problems::{Assumption, Cause, TopologyError, Warning};
 use softib_subnet::Description;
 pub use summary::Summary;
+pub use toml_errors::toml_complaint;
 
 /// Several times the dump of the largest subnet that can exist.
 const MOST_MEBIBYTES: u64 = 256;

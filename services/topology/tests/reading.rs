@@ -118,7 +118,8 @@ fn a_contradiction_gives_its_line_and_cause() {
             "file:14: \"Edge\" is described twice, first on line 5",
         ),
         (TOML, "version = 1", "version = 2", "file:1: `version` is 2"),
-        (TOML, "guid =", "giud =", "file:11: unknown field `giud`"),
+        (TOML, "guid =", "giud =", "file:11: unknown key `giud`; did you mean `guid`?"),
+        (TOML, "name = \"rack-b\"", "name = \"\"", "file:9: expected a name for the switch"),
         (TOML, "ports = 2", "ports = 1", "file:37: all 1 ports of \"node8 HCA-1\" are taken"),
         (
             TOML,

@@ -100,7 +100,8 @@ fn keys() -> impl Iterator<Item = &'static str> {
 
 impl<'a> Lines<'a> {
     fn of_first_adapter(text: &'a str) -> Self {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines());
+        let separator = if text.contains('\n') { '\n' } else { '\r' };
+        let lines = (1..).zip(text.trim_start_matches('\u{feff}').split(separator));
         let lines = lines.map(|(number, line)| (number, line.trim()));
         let lines = lines.filter(|(_, line)| !line.starts_with('#'));
         let mut found = Self { values: HashMap::new(), words: Vec::new() };
@@ -216,6 +217,7 @@ mod tests {
             ..DeviceLimits::MOST
         };
         assert_eq!(limits, expected);
+        assert_eq!(parse(&SAVED.replace('\n', "")).unwrap().1, expected);
         assert_eq!(
             (profile.device_prefix.as_deref(), profile.region_bytes),
             (Some("acme_"), 0x10000)

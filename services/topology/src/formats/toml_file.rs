@@ -11,6 +11,7 @@ use super::cursor::{Cursor, rate, split_rate};
 use crate::assemble::is_host_name;
 use crate::draft::{Draft, DraftEnd, DraftNode, Kind, Mention};
 use crate::problems::{Cause, Fault, quoted};
+use crate::toml_complaint;
 
 const DEFAULT_SWITCH_PORTS: u64 = 36;
 
@@ -62,8 +63,8 @@ pub(super) fn read(text: &str) -> Result<Draft, Fault> {
     let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let mut reader = Reader { line_ends, ..Reader::default() };
     let file: File = toml::from_str(text).map_err(|error| {
-        let message = error.message().replace(char::is_control, " ");
-        Cause::Toml(message).at(error.span().map_or(0, |span| reader.line(span)))
+        Cause::Toml(toml_complaint(text, &error))
+            .at(error.span().map_or(0, |span| reader.line(span)))
     })?;
     if *file.version.get_ref() != 1 {
         return Err(Cause::Version(*file.version.get_ref()).at(reader.line(file.version.span())));
@@ -104,6 +105,10 @@ impl Reader {
 
     fn add_switch(&mut self, switch: &NodeEntry) -> Result<(), Fault> {
         let name = switch.name.get_ref();
+        if name.trim().is_empty() {
+            let nameless = Cause::Syntax { expected: "a name for the switch", found: quoted(name) };
+            return Err(nameless.at(self.line(switch.name.span())));
+        }
         self.add_name(name, self.line(switch.name.span()))?;
         self.draft.nodes.push(self.node(switch, Kind::SWITCH, name, DEFAULT_SWITCH_PORTS)?);
         Ok(())
