@@ -136,6 +136,11 @@ impl Fabric {
         Killer::start(self.address.clone(), services.words())
     }
 
+    /// As [`keep_killing`](Self::keep_killing), with every service.
+    pub fn keep_killing_all(&self) -> Killer {
+        Killer::start(self.address.clone(), self.services().into_iter().map(|it| it.name).collect())
+    }
+
     pub fn explanations(&self) -> Vec<Explanation> {
         self.softib("why --json").succeeds().json()
     }

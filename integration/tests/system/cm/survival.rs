@@ -107,8 +107,8 @@ fn rping_goes_on_while_the_servers_are_killed() {
     let fabric = Fabric::start("");
     let mut server = fabric.exec("host1", "rping -s -P -V").spawn();
     fabric.wait_for_listener("7174");
-    let killer = fabric.keep_killing(&["cm", "hca", "mad", "sm"]);
-    while killer.kills() < 8 {
+    let killer = fabric.keep_killing_all();
+    while killer.kills() < 15 {
         fabric.exec("host2", "rping -c -a host1 -V -v -C 50").succeeds().prints("rdma-ping-49:");
     }
     killer.stop();

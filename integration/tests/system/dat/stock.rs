@@ -110,12 +110,12 @@ fn ours_connects_to_the_rdma_cm_provider() {
 }
 
 #[test]
-fn dapltest_passes_while_the_dat_server_is_killed() {
+fn dapltest_passes_while_the_servers_are_killed() {
     let fabric = Fabric::start("");
-    let killer = fabric.keep_killing(&["dapl"]);
+    let killer = fabric.keep_killing_all();
     let dapltest = Dapltest::start(&fabric, OURS, OURS);
     let before = killer.kills();
-    while killer.kills() < before + 10 {
+    while killer.kills() < before + 20 {
         dapltest.transactions();
     }
     dapltest.quit();

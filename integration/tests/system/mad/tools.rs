@@ -195,8 +195,8 @@ fn osmtest_passes_under_opensm() {
 #[test]
 fn opensm_sweeps_while_the_servers_are_killed() {
     let fabric = Fabric::start(format!("{TOPOLOGY} --sm none"));
-    let killer = fabric.keep_killing(&["mad", "mad", "hca"]);
-    while killer.kills() < 6 {
+    let killer = fabric.keep_killing_all();
+    while killer.kills() < 15 {
         opensm(&fabric, "--once --erase_log_file").succeeds();
         let log = opensm_log(&fabric);
         // A restart may wake an idle reader once for nothing, which OpenSM logs as error 5404.

@@ -54,8 +54,13 @@ impl Pages {
 
     /// As good as unmapping them, but no other test's memory can take their place.
     pub fn withdraw(&self) {
+        self.withdraw_start(self.length);
+    }
+
+    pub fn withdraw_start(&self, length: usize) {
+        assert!(length <= self.length);
         // SAFETY: the test touches the pages no more.
-        unsafe { mprotect(self.start.cast(), self.length, MprotectFlags::empty()) }.unwrap();
+        unsafe { mprotect(self.start.cast(), length, MprotectFlags::empty()) }.unwrap();
     }
 }
 

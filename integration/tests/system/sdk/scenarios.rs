@@ -249,6 +249,26 @@ fn after_a_fork_the_parent_keeps_its_transfers_and_the_child_its_memory() {
     );
 }
 
+/// The first page cannot be written, so the transfer stops with just what was placed before it.
+#[test]
+fn only_strict_mode_places_the_last_byte_first_and_only_under_relaxed_ordering() {
+    let page = rustix::param::page_size();
+    for (options, ordering, last_byte) in [
+        ("--strict", Access::RELAXED_ORDERING, 7),
+        ("--strict", Access::empty(), 0),
+        ("", Access::RELAXED_ORDERING, 0),
+    ] {
+        let rig = Rig::new(options);
+        let [writer, poller] = rig.pair(RC);
+        let pages = Pages::new(2 * page);
+        let target = pages.register(&poller.node.domain, ALL_RIGHTS | ordering);
+        pages.withdraw_start(page);
+        let write = Request::write(writer.node.filled(&vec![7; 2 * page]), target.remote());
+        writer.fails(write, Status::RemoteAccess);
+        assert_eq!(pages.read(2 * page - 2, 2), [0, last_byte], "{options} {ordering:?}");
+    }
+}
+
 #[test]
 fn a_multicast_member_goes_on_receiving_after_another_has_left() {
     let (rig, subnet) = Rig::unmanaged();

@@ -16,15 +16,20 @@ const NO_GUESSING: &str = "--disable-protocol rpcordma --disable-protocol smb_di
     --disable-protocol nvme-rdma --disable-protocol smc --disable-protocol infiniband_sdp --disable-protocol lnet \
     --disable-heuristic eth_over_ib --disable-protocol infiniband.eoib --disable-protocol fcoib";
 
-/// The two fields of every packet in `packets.pcap`, of which none may be malformed.
+/// The two fields of every packet in `packets.pcap`, of which none may be malformed. Wireshark 4.0
+/// looks for a reliable datagram's headers eight bytes too late, so it is no judge of those.
 fn dissect(sandbox: &Sandbox, fields: [&str; 2]) -> Vec<[String; 2]> {
     let tshark =
         sandbox.program("tshark -n -r packets.pcap -T fields -E occurrence=f").args(NO_GUESSING);
-    let output = tshark.args(["-e", fields[0], "-e", fields[1], "-e", "_ws.malformed"]).succeeds();
+    let columns = [fields[0], fields[1], "_ws.malformed", "infiniband.bth.opcode"];
+    let output = columns.iter().fold(tshark, |tshark, &it| tshark.args(["-e", it])).succeeds();
     let packet = |line: &str| {
         let values: Vec<_> = line.split('\t').collect();
-        assert_eq!(values[2], "", "{line}");
-        [values[0], values[1]].map(str::to_owned)
+        // A field that is asked for twice may be printed in its last column only.
+        let value = |name| values[columns.iter().rposition(|&it| it == name).unwrap()];
+        let opcode = value("infiniband.bth.opcode").parse().ok().and_then(Opcode::parse);
+        assert!(value("_ws.malformed").is_empty() || opcode.unwrap().names_context(), "{line}");
+        fields.map(|name| value(name).to_owned())
     };
     output.stdout.lines().map(packet).collect()
 }
@@ -144,7 +149,9 @@ fn exercise(
             run(Request::read(here.slice(..), there.remote()));
         }
         if matches!(kind, RC | XrcSend) {
-            deliver(Request::send_and_invalidate(here.slice(..), KEY), length);
+            let reserved = far.domain.reserve_key(1).unwrap();
+            let key = reserved.query().unwrap().remote_key;
+            deliver(Request::send_and_invalidate(here.slice(..), key), length);
         }
     }
     let (old, word) = (near.node.region(8), far.region(8));
@@ -204,12 +211,17 @@ fn a_reliable_datagram_shows_its_context_and_its_source() {
     let rig = Rig::new("");
     let bridge = Bridge::new(&rig);
     let [near, far] = [0, 1].map(|side| bridge.end(side));
-    let packets = captured(&rig, ["infiniband.rdeth.eecnxt", "infiniband.deth.srcqp"], || {
+    let packets = captured(&rig, ["infiniband.bth.opcode", "infiniband.bth.destqp"], || {
         far.expect_message(8);
         let _ = near.run(bridge.to(&far, Request::send(&[0; 8])));
     });
-    let expected = [bridge.paths[1].number().0.to_string(), format!("{:#010x}", near.number().0)];
-    assert!(packets.contains(&expected), "{expected:?} is not in {packets:?}");
+    for (opcode, end) in [("68", &far), ("81", &near)] {
+        let expected = [opcode.into(), format!("{:#08x}", end.number().0)];
+        assert!(packets.contains(&expected), "{expected:?} is not in {packets:?}");
+    }
+    let headers = [bridge.paths[1].number().0, QKEY.0, near.number().0].map(u32::to_be_bytes);
+    let file = std::fs::read(rig.path("packets.pcap")).unwrap();
+    assert!(file.windows(12).any(|bytes| bytes == headers.as_flattened()));
 }
 
 #[test]

@@ -56,13 +56,13 @@ fn a_server_that_keeps_crashing_is_given_up() {
 }
 
 #[test]
-fn a_stock_pingpong_checks_its_data_while_the_hca_server_is_killed() {
+fn a_stock_pingpong_checks_its_data_while_the_servers_are_killed() {
     let fabric = Fabric::start("");
-    let killer = fabric.keep_killing(&["hca"]);
+    let killer = fabric.keep_killing_all();
     for options in ["", "-e"] {
         let (pingpong, before) =
             (format!("ibv_rc_pingpong -c -s 20000 -n 300 {options}"), killer.kills());
-        while killer.kills() < before + 10 {
+        while killer.kills() < before + 20 {
             let server = fabric.exec("host1", &*pingpong).spawn();
             fabric.wait_for_listener("18515");
             let client = fabric.exec("host2", format!("{pingpong} host1")).succeeds();
