@@ -1,6 +1,7 @@
 //! The configuration file.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use serde::Deserialize;
 use softib_runtime::{DeviceLimits, Hosts, Quotas, suggestion};
 use toml::Spanned;
 
+use crate::network::Network;
 use crate::source::{ConfigError, Source};
 use crate::{Link, Manager, profile};
 
@@ -22,6 +24,10 @@ pub struct Config {
     profile: Option<String>,
     faults: Option<String>,
     pub link: Option<Link>,
+    pub bind: Option<IpAddr>,
+    allow: Vec<Network>,
+    capture: Option<String>,
+    pub capture_filter: Vec<String>,
     pub sm: Option<Manager>,
     pub strict: bool,
     pub seed: Option<u64>,
@@ -95,6 +101,14 @@ impl Config {
 
     pub fn faults(&self) -> Option<PathBuf> {
         self.faults.as_ref().map(|path| self.beside(path).into())
+    }
+
+    pub fn capture(&self) -> Option<PathBuf> {
+        self.capture.as_ref().map(|path| self.beside(path).into())
+    }
+
+    pub fn allow(&self) -> Vec<(IpAddr, u8)> {
+        self.allow.iter().map(|network| network.0).collect()
     }
 
     /// A relative path starts from the file's own directory.
@@ -219,6 +233,8 @@ mod tests {
                 "2: string values must be quoted, expected literal string; the line has U+00A0",
             ),
             ("version = 1\nlink = 'eth'", "2: `eth` is not `ib` or `roce`"),
+            ("version = 1\nbind = 'host1'", "2: invalid IP address"),
+            ("version = 1\nallow = ['::1/129']", "2: the prefix length must be from 0 to 128"),
             ("version = 1\nlocked_memory = -1", "2: -1 is not a size"),
             (
                 "version = 1\nlocked_memory = '99999999999 TiB'",

@@ -14,6 +14,16 @@ fn the_file_sets_options_and_the_command_line_wins() {
 }
 
 #[test]
+fn the_file_binds_and_captures() {
+    let sandbox = Sandbox::new();
+    let keys = "link = 'roce'\nbind = '127.0.0.2'\nallow = ['127.0.0.0/8']\ncapture = 'lab.pcap'";
+    sandbox.write("lab.toml", format!("version = 1\n{keys}\ncapture_filter = ['count=1']\n"));
+    let script = "ip link set lo up; softib run --config lab.toml -- softib hosts";
+    sandbox.program(["unshare", "-rn", "sh", "-ec", script]).succeeds().prints("host1 127.0.0.2\n");
+    assert!(sandbox.path("lab.pcap").metadata().unwrap().len() > 0);
+}
+
+#[test]
 fn a_bad_file_is_refused_before_anything_starts() {
     let sandbox = Sandbox::new();
     sandbox.write("lab.toml", "version = 1\n\nisolated = true\n");

@@ -1,4 +1,4 @@
-//! `--bind` and `--allow`: the first host's port on a real network.
+//! `--bind`: the first host's port on a real network.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -14,17 +14,6 @@ use softib_wire::packet::ROCE_PORT;
 
 /// The longest IP, UDP and transport headers, and the CRC.
 const PACKET_OVERHEAD: u32 = 96;
-
-/// `ADDRESS/PREFIX`, or one address.
-pub fn parse_network(text: &str) -> Result<(IpAddr, u8), String> {
-    let (address, prefix) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
-    let address: IpAddr =
-        address.trim().parse().map_err(|_| format!("`{address}` is not an IP address"))?;
-    let bits = if address.is_ipv4() { 32 } else { 128 };
-    let prefix =
-        prefix.map_or(Some(bits), |prefix| prefix.trim().parse().ok().filter(|&it| it <= bits));
-    Ok((address, prefix.ok_or_else(|| format!("the prefix length must be from 0 to {bits}"))?))
-}
 
 /// Gives the first host `address`, and the largest MTU that its interface can carry.
 pub fn apply(subnet: &Subnet, address: IpAddr) -> Result<()> {

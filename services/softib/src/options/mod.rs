@@ -30,7 +30,7 @@ pub struct FabricOptions {
     #[arg(long, value_name = "ADDRESS")]
     bind: Option<IpAddr>,
     /// Take packets only from these networks [default: from anyone]
-    #[arg(long, value_name = "CIDR", requires = "bind", value_delimiter = ',', value_parser = binding::parse_network)]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = softib_config::parse_network)]
     allow: Vec<(IpAddr, u8)>,
     /// Who configures the subnet [default: builtin]
     #[arg(long, ignore_case = true)]
@@ -52,7 +52,7 @@ pub struct FabricOptions {
     #[arg(long, value_name = "FILE")]
     capture: Option<PathBuf>,
     /// Narrow the capture, with the terms that `softib capture` takes
-    #[arg(long, value_name = "KEY=VALUE", requires = "capture")]
+    #[arg(long, value_name = "KEY=VALUE")]
     capture_filter: Vec<String>,
     /// A TOML file with these options, limits and quotas; the command line wins
     #[arg(long, value_name = "FILE")]
@@ -85,7 +85,9 @@ impl FabricOptions {
             Some(Manager::None) => SubnetManager::None,
         };
         let (profile, limits) = profile::load(self.profile.or(config.profile()).as_deref())?;
-        let bind = self.bind.map(|address| address.to_canonical());
+        let bind = self.bind.or(config.bind).map(|address| address.to_canonical());
+        let allowed = if self.allow.is_empty() { config.allow() } else { self.allow };
+        ensure!(bind.is_some() || allowed.is_empty(), "`--allow` needs `--bind`");
         if bind.is_some() {
             ensure!(link == LinkLayer::Roce, "`--bind` needs `--link roce`");
             ensure!(
@@ -100,7 +102,7 @@ impl FabricOptions {
             bind,
         )?;
         let settings = Settings {
-            binding: bind.map(|address| Binding { address, allowed: self.allow }),
+            binding: bind.map(|address| Binding { address, allowed }),
             link,
             subnet_manager,
             seed: self.seed.or(config.seed).map_or_else(new_seed, Ok)?,
@@ -111,8 +113,14 @@ impl FabricOptions {
             default_locked_memory: config.default_locked_memory(),
             locked_memory_by_host: config.locked_memory_by_host(&hosts)?,
         };
-        let filter = softib_faults::capture_filter(&self.capture_filter, &hosts)?;
-        let capture = self.capture.map(|path| (path, filter));
+        let terms = if self.capture_filter.is_empty() {
+            &config.capture_filter
+        } else {
+            &self.capture_filter
+        };
+        let filter = softib_faults::capture_filter(terms, &hosts)?;
+        let capture = self.capture.or(config.capture()).map(|path| (path, filter));
+        ensure!(capture.is_some() || terms.is_empty(), "`--capture-filter` needs `--capture`");
         let faults = match self.faults.or(config.faults()) {
             Some(path) => {
                 let services: Vec<_> =
