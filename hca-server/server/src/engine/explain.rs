@@ -13,6 +13,7 @@ use softib_wire::packet::{Headers, Opcode, Transport};
 
 use super::batch::Batch;
 use super::packets::Label;
+use super::transfer::Arrival;
 use super::way::Way;
 use super::world::Pair;
 use super::{World, lock};
@@ -83,6 +84,14 @@ pub fn failed_receive(
     world.logbook.record(of_request(world, pair, id, cause, text));
 }
 
+/// A requester on another machine is told only the kind of error, so the cause is recorded here.
+pub fn refused_request(world: &World, pair: &Pair, arrival: &Arrival<'_, '_>, cause: Cause) {
+    let (opcode, peer) = (arrival.request.opcode, arrival.way.source_gid.address());
+    let text = format!("{opcode:?} from {peer} to {} was refused: {cause}", name(world, pair));
+    let explanation = about(world, pair.row.context, cause.rule(), text);
+    world.logbook.record(explanation.queue_pair(pair.row.number).fix(cause.fix()));
+}
+
 pub fn garbage(world: &World, pair: &Pair, queue: &str) {
     let text = format!(
         "the {queue} queue of {} has been written over, so the queue pair has failed",
@@ -145,7 +154,7 @@ impl Batch<'_> {
         self.world.logbook.record(of_request(self.world, self.pair, id, cause, text));
     }
 
-    /// Explains what an unreliable responder refuses without a word to either end.
+    /// Explains what an unreliable transport refuses without a word to either end.
     pub fn explain_refusal(&mut self, id: u64, cause: Cause) {
         let text = format!("a message {} was dropped: {cause}", self.ends());
         self.world.logbook.record(of_request(self.world, self.pair, id, cause, text));

@@ -21,9 +21,23 @@ fn a_datagram_names_its_sender_and_leaves_room_for_a_header() {
             (sender.number(), sender.endpoint().unwrap().lid, false)
         );
     }
-    let cause =
-        sender.fails(sender.datagram(&receiver, &pattern(mtu + 1, 1), QKEY), Status::LocalLength);
-    assert_eq!(cause, Cause::TooLong { length: mtu as u64 + 1, limit: mtu as u32 });
+}
+
+#[test]
+fn a_datagram_above_the_mtu_is_not_sent_and_fails_only_in_strict_mode() {
+    let (message, rig) = (pattern(4097, 1), Rig::new(""));
+    let [sender, receiver] = rig.pair(UD);
+    receiver.expect_message(HEADER + message.len());
+    let _ = sender.run(sender.datagram(&receiver, &message, QKEY));
+    let _ = sender.run(sender.datagram(&receiver, b"next", QKEY));
+    assert_eq!(&receiver.node.succeeded().bytes()[HEADER..], b"next");
+    let too_long = Cause::TooLong { length: 4097, limit: 4096 };
+    let _ = rig.explanation(too_long.rule());
+
+    let rig = Rig::new("--strict");
+    let [sender, receiver] = rig.pair(UD);
+    let request = sender.datagram(&receiver, &message, QKEY);
+    assert_eq!(sender.fails(request, Status::LocalLength), too_long);
 }
 
 #[test]

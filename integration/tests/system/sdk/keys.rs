@@ -165,3 +165,15 @@ fn a_queue_pair_s_own_rights_count_as_well_as_the_key_s() {
     );
     assert_eq!(region.area().to_vec(), [0; 2]);
 }
+
+#[test]
+fn a_refused_write_with_immediate_data_fails_the_receive_that_it_takes() {
+    let rig = Rig::new("");
+    let [writer, target] = rig.pair(RC);
+    let closed = target.node.domain.region(4, Access::LOCAL_WRITE).unwrap();
+    target.post_receive(()).unwrap();
+    target.post_receive(()).unwrap();
+    writer.fails(Request::write_with_immediate(b"shut", closed.remote(), 1), Status::RemoteAccess);
+    let _ = (target.node.failed(Status::LocalAccess), target.node.failed(Status::Flushed));
+    assert_eq!(closed.area().to_vec(), [0; 4]);
+}

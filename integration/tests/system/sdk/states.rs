@@ -89,7 +89,7 @@ fn a_drained_send_queue_holds_new_requests_and_still_receives() {
 
 #[test]
 fn a_failed_datagram_stops_only_the_send_queue() {
-    let rig = Rig::new("");
+    let rig = Rig::new("--strict");
     let [end, peer] = rig.pair(UD);
     end.expect_message(HEADER + 2);
     end.post_all([end.datagram(&peer, &[0; 5000], QKEY), end.datagram(&peer, b"no", QKEY)])

@@ -149,6 +149,9 @@ impl Turn<'_> {
         if access.contains(Access::ON_DEMAND) {
             return Ok(());
         }
+        if length == 0 && address.is_multiple_of(PAGE_BYTES) {
+            return Err(Refusal::invalid("length", length, "cover part of a page"));
+        }
         self.check_mapped(
             address,
             length,

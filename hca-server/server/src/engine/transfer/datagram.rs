@@ -107,10 +107,7 @@ impl<'a> Batch<'a> {
                 .fail(Status::LocalOperation, Cause::BadAddressHandle(request.header.handle));
         };
         if request.length > way.mtu.bytes() {
-            return self.fail(
-                Status::LocalLength,
-                Cause::TooLong { length: request.length.into(), limit: way.mtu.bytes() },
-            );
+            return self.drop_oversized(&request, way.mtu.bytes());
         }
         self.near.clear();
         if let Err(cause) = request.spans(
@@ -141,6 +138,20 @@ impl<'a> Batch<'a> {
             self.finish(&request);
             self.plan.sender.requester.pass(0, 1);
         }
+        Ok(true)
+    }
+
+    /// Such a datagram is not sent, and is no error (IBA vol. 1, C10-93.1.1). As it is certainly a
+    /// mistake, strict mode fails it.
+    #[cold]
+    fn drop_oversized(&mut self, request: &Request, mtu: u32) -> Planning<bool> {
+        let cause = Cause::TooLong { length: request.length.into(), limit: mtu };
+        if self.world.strict {
+            return self.fail(Status::LocalLength, cause);
+        }
+        self.alone()?;
+        self.explain_refusal(request.header.id, cause);
+        self.finish(request);
         Ok(true)
     }
 

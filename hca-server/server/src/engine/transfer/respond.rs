@@ -312,7 +312,22 @@ impl<'a> Batch<'a> {
             }
             Trouble::Refused(why, cause) => {
                 self.alone()?;
+                let is_immediate = arrival.request.opcode == SendOpcode::WriteWithImmediate
+                    && burst.last
+                    && burst.packets == 1;
+                let is_foreign = arrival.way.crosses_network();
+                if is_foreign {
+                    explain::refused_request(self.world, pair, arrival, cause);
+                }
                 match service {
+                    // The packet with the immediate data takes a receive, which reports the error.
+                    Service::ReliableConnection
+                        if why == Rejection::Access
+                            && is_immediate
+                            && self.take_receive(false).is_ok() =>
+                    {
+                        self.fail_receive(Status::LocalAccess, cause)?
+                    }
                     Service::ReliableConnection => {
                         let event = if why == Rejection::Access {
                             EventKind::AccessViolation
@@ -321,10 +336,10 @@ impl<'a> Batch<'a> {
                         };
                         self.break_pair(pair, Some(event))?;
                     }
-                    Service::UnreliableConnection => {
+                    Service::UnreliableConnection if !is_foreign => {
                         self.explain_refusal(arrival.request.header.id, cause)
                     }
-                    Service::ReliableDatagram => {}
+                    Service::UnreliableConnection | Service::ReliableDatagram => {}
                 }
                 (why, cause)
             }
