@@ -133,7 +133,13 @@ impl<'a> Port<'a> {
                 let guid = self.guid_at(index).filter(|guid| guid.0 != 0)?;
                 Some(Gid::new(self.end_port().settings().gid_prefix, guid))
             }
-            (LinkLayer::Roce, 0) => Some(Gid::new(Gid::DEFAULT_PREFIX, self.guid())),
+            (LinkLayer::Roce, 0) => {
+                // Every fabric has the same GUIDs. One that can meet others must not take their
+                // link-local GIDs for its own.
+                let bound = self.subnet.bound_address().map(Gid::from).unwrap_or_default();
+                let salt = (bound.prefix() ^ bound.guid().0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                Some(Gid::new(Gid::DEFAULT_PREFIX, Guid(self.guid().0 ^ salt)))
+            }
             (LinkLayer::Roce, 1) => {
                 let host = self.node().host()?;
                 let bound = self.subnet.bound_address().filter(|_| host.index() == 0);

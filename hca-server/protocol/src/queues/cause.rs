@@ -77,9 +77,9 @@ pub enum KeyProblem {
 pub enum Discard {
     #[error("the packets or their answers were lost")]
     Lost,
-    #[error("the subnet dropped the packets to LID {0} on the way")]
+    #[error("the subnet dropped the packets{} on the way", by_lid("to", .0))]
     NoPath(Lid),
-    #[error("the subnet dropped the answers to LID {0} on the way back")]
+    #[error("the subnet dropped the answers{} on the way back", by_lid("to", .0))]
     NoPathBack(Lid),
     #[error("injected fault {fault} lost the packets or their answers")]
     Injected {
@@ -92,7 +92,8 @@ pub enum Discard {
     #[error("the destination queue pair {0} is not ready to receive: it is in RESET, INIT or ERR")]
     NotReceiving(Qpn),
     #[error(
-        "the destination queue pair is connected to queue pair {queue_pair} at LID {lid}, not to the sender"
+        "the destination queue pair is connected to queue pair {queue_pair}{}, not to the sender",
+        by_lid("at", .lid)
     )]
     OtherPeer { queue_pair: Qpn, lid: Lid },
     #[error("the destination port does not have the GID {0}")]
@@ -107,6 +108,11 @@ pub enum Discard {
     LinkMtu { bytes: u32, mtu: u32 },
     #[error("the destination's receive queue is empty")]
     NoReceive,
+}
+
+/// Nothing on RoCE, which has no LIDs.
+fn by_lid(preposition: &str, lid: &Lid) -> String {
+    if lid.0 == 0 { String::new() } else { format!(" {preposition} LID {lid}") }
 }
 
 /// Why a work request failed. It travels in the error completion.

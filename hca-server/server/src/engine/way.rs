@@ -62,6 +62,7 @@ impl Way {
         } else {
             Flow::Data { pkey, service_level: route.service_level }
         };
+        let source_gid = source.gid(route.source_gid_index.into()).unwrap_or_default();
         let end = if is_multicast(subnet, &path) {
             source.route_multicast(route.destination_lid, flow).map(|tree| {
                 let ports = tree.destinations.into_iter().chain([source.id()]).collect();
@@ -76,7 +77,7 @@ impl Way {
                 }
             })
         } else if source.leads_outside(route.destination_gid) {
-            Ok(End {
+            source.check_way_out(source_gid, route.destination_gid).map(|()| End {
                 ports: Vec::new(),
                 node: OUTSIDE,
                 port_number: 0,
@@ -108,7 +109,7 @@ impl Way {
             path,
             source: source.id(),
             source_lid: if source.has_lid(with_path_bits) { with_path_bits } else { source.lid() },
-            source_gid: source.gid(route.source_gid_index.into()).unwrap_or_default(),
+            source_gid,
             pkey,
             mtu: source.mtu(),
             end,

@@ -27,6 +27,18 @@ impl<'a> Port<'a> {
         is_bound && self.state() == PortState::Active && self.subnet.port_with_gid(gid).is_none()
     }
 
+    /// Checks the two ends of a packet that [leads outside](Self::leads_outside).
+    pub fn check_way_out(self, from: Gid, to: Gid) -> Result<(), Loss> {
+        let is_routable = self.subnet.bound_address() == Some(from.address())
+            && from.address().is_ipv4() == to.address().is_ipv4()
+            && to.prefix() != Gid::DEFAULT_PREFIX;
+        if is_routable {
+            Ok(())
+        } else {
+            Err(Loss::new(self, LossCause::NoWayOut { from, to }, Vec::new()))
+        }
+    }
+
     /// The route over Ethernet to one particular port, for a GID that several ports share.
     pub fn route_to_port(self, destination: Self) -> Result<Route, Loss> {
         let mut walk = Walk::new(self, Flow::SubnetManagement);

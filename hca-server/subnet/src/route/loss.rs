@@ -23,6 +23,11 @@ pub enum LossCause {
         service_level: u8,
     },
     UnknownGid(Gid),
+    /// A packet for another machine is not between two addresses of the real network.
+    NoWayOut {
+        from: Gid,
+        to: Gid,
+    },
 }
 
 /// A packet's end. Its `Display` names the link or the hop, and the cause.
@@ -54,7 +59,8 @@ impl Loss {
             LossCause::LinkDown
             | LossCause::NotActive(_)
             | LossCause::NoLane { .. }
-            | LossCause::UnknownGid(_) => Counter::TransmitDiscards,
+            | LossCause::UnknownGid(_)
+            | LossCause::NoWayOut { .. } => Counter::TransmitDiscards,
         };
         Port::new(subnet, self.at).count(counter, packets);
     }
@@ -99,6 +105,12 @@ fn explain(at: Port<'_>, cause: LossCause) -> String {
             format!("{at} maps service level {service_level} to lane 15, which drops data")
         }
         LossCause::UnknownGid(gid) => format!("no port that {at} can reach has GID {gid}"),
+        LossCause::NoWayOut { from, to } => format!(
+            "{at} cannot send from {} to {}: between machines both ends need GID 1, the address \
+             that `--bind` gives, and one version of IP",
+            from.address(),
+            to.address()
+        ),
     }
 }
 

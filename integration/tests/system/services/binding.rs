@@ -34,6 +34,8 @@ fn a_binding_that_cannot_work_is_refused() {
         ("--bind 127.0.0.2 -- true", "needs `--link roce`"),
         ("--link roce --bind 127.0.0.2 --isolate -- true", "`--isolate` hides"),
         ("--link roce --bind 192.0.2.1 -- true", "no address 192.0.2.1"),
+        ("--link roce --bind fe80::1 -- true", "link-local"),
+        ("--link roce --allow 10.0.0.0/8 -- true", "needs `--bind`"),
         ("--link roce --bind 0.0.0.0 -- true", "needs one address"),
         ("--link roce --bind 127.0.0.2 --allow 10.0.0.0/33 -- true", "from 0 to 32"),
         (

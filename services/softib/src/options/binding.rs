@@ -21,6 +21,10 @@ pub fn apply(subnet: &Subnet, address: IpAddr) -> Result<()> {
         !address.is_unspecified() && !address.is_multicast(),
         "`--bind` needs one address of this machine, which becomes the port's GID; {address} is none"
     );
+    ensure!(
+        !matches!(address, IpAddr::V6(address) if address.is_unicast_link_local()),
+        "`--bind` cannot take the link-local {address}, since a GID names no interface"
+    );
     let socket = match UdpSocket::bind((address, ROCE_PORT)) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
             bail!(
