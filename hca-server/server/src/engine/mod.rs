@@ -174,7 +174,12 @@ impl Engines {
 
     /// Stops the engines until the result is dropped.
     pub fn pause(&self) -> Paused<'_> {
-        self.crew.pause()
+        let world = self.crew.pause();
+        // A program that is taking its objects down may be about to end the fabric.
+        if let Some(socket) = &world.link.socket {
+            socket.release(&world, u64::MAX);
+        }
+        world
     }
 
     /// Readable when [`State::notices`] may have entries.

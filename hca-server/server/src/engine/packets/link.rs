@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -16,6 +15,7 @@ use softib_wire::Qpn;
 use softib_wire::mad::MAD_SIZE;
 use softib_wire::packet::{Headers, Kind, ROCE_PORT, Transport};
 
+use super::udp::Exit;
 use super::{Arrivals, Departure, Frame, Label, Socket};
 use crate::engine::agenda::Task;
 use crate::engine::batch::Tools;
@@ -173,9 +173,15 @@ pub fn dispatch(world: &World, tools: &mut Tools, is_alone: bool) {
     }
     match &world.link.socket {
         Some(socket) if way.leaves_fabric() && !world.link.is_tapped() => {
-            let packets: &mut dyn Iterator<Item = Range<usize>> =
-                &mut bench.departures.iter().map(|departure| departure.bytes.clone());
-            socket.send(world, &way, bytes, packets);
+            match bench.departures.as_slice() {
+                [only] => {
+                    socket.send_one(world, &way, &only.headers, &mut bytes[only.bytes.clone()])
+                }
+                all => {
+                    let mut packets = all.iter().map(|departure| departure.bytes.clone());
+                    socket.send(world, Exit::of(&way), bytes, &mut packets);
+                }
+            }
         }
         _ => {
             bench.departures.iter().for_each(|departure| {
@@ -267,7 +273,7 @@ fn deliver(
     };
     if let Some(socket) = world.link.socket.as_ref().filter(|_| way.leaves_fabric()) {
         let whole = 0..packet.len();
-        return socket.send(world, &way, &mut packet, &mut std::iter::once(whole));
+        return socket.send(world, Exit::of(&way), &mut packet, &mut std::iter::once(whole));
     }
     let slots = match way
         .arrive(payload.len() as u32)

@@ -6,6 +6,7 @@
 //! through the same rules as bursts.
 
 mod coding;
+mod holding;
 mod link;
 mod pacing;
 mod udp;
