@@ -1,17 +1,21 @@
 /*
- * UDP in batches of 32, by sendmmsg and recvmmsg, between the two machines of
- * scripts/two-machines. The receiver prints the bytes a second that reached it.
+ * UDP between the two machines of scripts/two-machines, with the means that SoftIB uses:
+ * segmentation offload, receive offload and recvmmsg. The receiver prints the bytes a second that
+ * reached it. Nothing is checked, acknowledged or placed.
  *
  *   batched_udp receive | batched_udp send SIZE
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <netinet/udp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <time.h>
 
-enum { BATCH = 32, ROOM = 4096, PORT = 19766 };
+enum { RUN_BYTES = 65000, RECEIVES = 8, PORT = 19766 };
+
+static char bytes[RECEIVES][1 << 16];
 
 static double now(void)
 {
@@ -20,36 +24,48 @@ static double now(void)
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-int main(int count, char **words)
+static int send_for_a_second(int end, const struct sockaddr_in *place, int size)
 {
-    static char bytes[BATCH][ROOM];
-    static struct iovec pieces[BATCH];
-    static struct mmsghdr batch[BATCH];
-    int is_sender = count == 3, end = socket(AF_INET, SOCK_DGRAM, 0), buffer = 8 << 20;
-    for (int i = 0; i < BATCH; i++) {
-        pieces[i] = (struct iovec){bytes[i], is_sender ? atoi(words[2]) : ROOM};
+    if (setsockopt(end, SOL_UDP, UDP_SEGMENT, &size, sizeof size) ||
+        connect(end, (const struct sockaddr *)place, sizeof *place))
+        return 1;
+    for (double start = now(); now() < start + 1;)
+        if (send(end, bytes, RUN_BYTES / size * size, 0) < 0)
+            return 1;
+    return 0;
+}
+
+static int receive_until_silence(int end, const struct sockaddr_in *place)
+{
+    struct iovec pieces[RECEIVES];
+    struct mmsghdr batch[RECEIVES] = {0};
+    for (int i = 0; i < RECEIVES; i++) {
+        pieces[i] = (struct iovec){bytes[i], sizeof bytes[i]};
         batch[i].msg_hdr = (struct msghdr){.msg_iov = &pieces[i], .msg_iovlen = 1};
     }
-    struct sockaddr_in place = {AF_INET, htons(PORT), {inet_addr("10.77.0.1")}, {0}};
-    struct sockaddr *address = (struct sockaddr *)&place;
-    if (is_sender) {
-        if (connect(end, address, sizeof place))
-            return 1;
-        for (double start = now(); now() < start + 1;)
-            sendmmsg(end, batch, BATCH, 0);
-        return 0;
-    }
-
     /* The listener only shows `softib wait` that the receiver is ready. */
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(end, SOL_SOCKET, SO_RCVBUF, &buffer, sizeof buffer);
-    if (bind(end, address, sizeof place) || bind(listener, address, sizeof place) ||
-        listen(listener, 1) || recv(end, bytes, ROOM, 0) < 0)
+    int listener = socket(AF_INET, SOCK_STREAM, 0), buffer = 8 << 20, on = 1;
+    const struct sockaddr *address = (const struct sockaddr *)place;
+    if (setsockopt(end, SOL_SOCKET, SO_RCVBUF, &buffer, sizeof buffer) ||
+        setsockopt(end, SOL_UDP, UDP_GRO, &on, sizeof on) || bind(end, address, sizeof *place) ||
+        bind(listener, address, sizeof *place) || listen(listener, 1) ||
+        recv(end, bytes, sizeof bytes[0], 0) < 0)
         return 1;
     setsockopt(end, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 300000}, sizeof(struct timeval));
     double start = now(), last = start, total = 0;
-    for (int taken; (taken = recvmmsg(end, batch, BATCH, MSG_WAITFORONE, NULL)) > 0; last = now())
-        total += taken * batch[0].msg_len;
+    for (int taken; (taken = recvmmsg(end, batch, RECEIVES, MSG_WAITFORONE, NULL)) > 0; last = now())
+        for (int i = 0; i < taken; i++)
+            total += batch[i].msg_len;
     printf("%.0f\n", total / (last - start));
     return 0;
+}
+
+int main(int count, char **words)
+{
+    struct sockaddr_in place = {AF_INET, htons(PORT), {inet_addr("10.77.0.1")}, {0}};
+    int end = socket(AF_INET, SOCK_DGRAM, 0);
+    int failed = count == 3 ? send_for_a_second(end, &place, atoi(words[2])) : receive_until_silence(end, &place);
+    if (failed)
+        perror("batched_udp");
+    return failed;
 }

@@ -42,7 +42,7 @@ pub fn udp_latency() -> Figure {
 }
 
 pub fn udp_bandwidth() -> Figure {
-    Figure::new("batched UDP over veth, 1 KiB packets", Unit::BytesPerSecond, |bench| {
+    Figure::new("UDP with offloads over veth, 1 KiB packets", Unit::BytesPerSecond, |bench| {
         let directory = tempfile::tempdir()?;
         let (source, program) = (directory.path().join("udp.c"), directory.path().join("udp"));
         std::fs::write(&source, include_str!("batched_udp.c"))?;
