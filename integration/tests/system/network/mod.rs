@@ -1,5 +1,8 @@
 //! RoCEv2 on the wire: two fabrics in two network namespaces, joined by a veth pair.
 
+mod failures;
+mod packets;
+
 use softib_integration::{Output, Program, Sandbox};
 
 const SERVER: &str = "10.77.0.1";
@@ -8,6 +11,12 @@ const LOSS: &str = "softib fault drop chance=2%";
 fn two_machines(sandbox: &Sandbox, port: u16, server: &str, client: &str) -> Program {
     let script = sandbox.write("two-machines", include_str!("../../../../scripts/two-machines"));
     sandbox.program(["sh", &script, &port.to_string(), server, client])
+}
+
+/// The command that runs `source`, which may import `roce`.
+fn python(sandbox: &Sandbox, source: &str) -> String {
+    sandbox.write("roce.py", include_str!("roce.py"));
+    format!("env -u LD_PRELOAD python3 {}", sandbox.write("program.py", source))
 }
 
 #[track_caller]
@@ -59,6 +68,31 @@ fn perftest_runs_each_operation_and_transport() {
 }
 
 #[test]
+fn the_unreliable_transports_carry_checked_data() {
+    for test in ["ibv_uc_pingpong -s 10000", "ibv_ud_pingpong -s 1024"] {
+        let test = format!("{test} -g 1 -c -e -n 20");
+        let output = run(18515, &test, &format!("{test} {SERVER}"));
+        assert_eq!(output.stdout.matches("20 iters in").count(), 2, "{output}");
+        assert!(!output.stdout.contains("invalid data"), "{output}");
+    }
+}
+
+#[test]
+fn xrc_carries_each_operation() {
+    for test in ["ib_write_bw", "ib_read_bw", "ib_atomic_bw"] {
+        perftest("", &format!("{test} -n 20 -c XRC"));
+    }
+}
+
+#[test]
+fn ipv6_carries_a_connection_and_its_data() {
+    let rping = "rping -V -S 20000 -C 3 -a fd77::1";
+    let (server, client) = (format!("{rping} -s"), format!("{rping} -c -v | cut -c 1-30"));
+    let run = two_machines(&Sandbox::new(), 7174, &server, &client).env("NETWORK", "fd77::");
+    run.succeeds().prints("rdma-ping-2:");
+}
+
+#[test]
 #[ignore = "its losses depend on timing, so no seed repeats a run"]
 fn perftest_runs_under_loss() {
     perftest(LOSS, "ib_write_bw -n 50");
@@ -100,9 +134,9 @@ fn the_path_mtu_follows_the_links() {
 #[test]
 fn bad_datagrams_are_dropped_and_explained() {
     let sandbox = Sandbox::new();
-    let sender = sandbox.write("bad_datagrams.py", include_str!("bad_datagrams.py"));
+    let sender = python(&sandbox, include_str!("bad_datagrams.py"));
     let rping = format!("rping -V -C 3 -a {SERVER}");
-    let client = format!("ip address add 10.77.0.3/24 dev wire2\npython3 {sender}\n{rping} -c -v");
+    let client = format!("ip address add 10.77.0.3/24 dev wire2\n{sender}\n{rping} -c -v");
     let server = format!("{rping} -s\nsoftib why\nsoftib status --json");
     let run = two_machines(&sandbox, 7174, &server, &client);
     let output = run.env("SERVER_OPTIONS", "--allow 10.77.0.2/32").succeeds();
