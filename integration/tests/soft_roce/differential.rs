@@ -32,6 +32,7 @@ struct Difference {
     name: String,
     rule: String,
     step: Pattern,
+    sign: Option<Pattern>,
     outcomes: Vec<Pattern>,
     #[serde(default)]
     diverges: bool,
@@ -89,7 +90,8 @@ impl List {
                 .filter(|(ours, theirs)| ours != theirs)
                 .map(|((name, ours), (_, theirs))| format!("{name}: {ours} / {theirs}"))
                 .collect();
-            let listed = differing.iter().map(|outcome| self.find(&ours.action, outcome));
+            let listed =
+                differing.iter().map(|outcome| self.find(&ours.action, &differing, outcome));
             let Some(listed) = listed.collect::<Option<Vec<_>>>() else {
                 return Err(format!("{account}\n    {}", differing.join("\n    ")));
             };
@@ -103,9 +105,13 @@ impl List {
         Ok(agreement)
     }
 
-    fn find(&self, action: &str, outcome: &str) -> Option<&Difference> {
+    fn find(&self, action: &str, all: &[String], outcome: &str) -> Option<&Difference> {
         self.difference.iter().find(|difference| {
             difference.step.0.is_match(action)
+                && difference
+                    .sign
+                    .as_ref()
+                    .is_none_or(|sign| all.iter().any(|it| sign.0.is_match(it)))
                 && difference.outcomes.iter().any(|pattern| pattern.0.is_match(outcome))
         })
     }

@@ -32,8 +32,9 @@ static void print_end(struct end *end) {
     struct ibv_qp_init_attr made;
     CHECK(!ibv_query_qp(end->qp, &now, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS, &made));
     bool is_restricted = transport != IBV_QPT_UD && now.qp_state != IBV_QPS_RESET && now.qp_access_flags != REMOTE_ACCESS;
-    printf("%s%s%s%s%s", state_name(now.qp_state), end->shared ? "+srq" : "", end->is_window_bound ? "+window" : "",
-           is_restricted ? "+restricted" : "", end->has_posted_early ? "+early" : "");
+    printf("%s%s%s%s%s%s", state_name(now.qp_state), end->shared ? "+srq" : "", end->is_window_bound ? "+window" : "",
+           is_restricted ? "+restricted" : "", end->has_posted_early ? "+early" : "",
+           end->was_reset ? "+reset" : "");
 }
 
 static void run_sequence(uint64_t seed) {

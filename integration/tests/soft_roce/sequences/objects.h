@@ -49,6 +49,7 @@ static void spoil(struct ibv_qp_attr *wanted, int attribute) {
 static void forget_requests(struct end *end) {
     end->awaited = end->has_posted_early = 0;
     end->receives *= !!end->shared;
+    end->was_reset = true;
 }
 
 static int modify_step(struct end *end) {

@@ -63,7 +63,10 @@ static bool look(struct observations seen[2]) {
         for (; ibv_poll_cq(end->sent, 1, &done) > 0; count++) {
             note_completion(seen[end - ends].sent, end, &done);
             end->awaited *= done.wr_id != end->awaited;
-            end->is_window_bound |= done.status == IBV_WC_SUCCESS && done.opcode == IBV_WC_BIND_MW;
+            if (done.status == IBV_WC_SUCCESS && done.opcode == IBV_WC_BIND_MW) {
+                end->is_window_bound = true;
+                end->window->rkey = end->window_key;
+            }
         }
         for (; ibv_poll_cq(end->received, 1, &done) > 0; count++) {
             note_completion(seen[end - ends].received, end, &done);

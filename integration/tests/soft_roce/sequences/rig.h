@@ -52,6 +52,7 @@ struct end {
     bool is_window_bound;
     /* Whether a send was posted before RTS, and the queue pair has not been reset since. */
     bool has_posted_early;
+    bool was_reset;
     /* The ID of the last signalled request while it is not complete, and the receives posted. */
     uint64_t awaited;
     unsigned receives;
