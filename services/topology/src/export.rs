@@ -4,6 +4,9 @@ use std::fmt;
 
 use softib_subnet::{Description, LinkEnd, LinkRate, NodeDescription, Role};
 
+/// Shows that the file is whole, even if its last node has no link.
+pub(crate) const LAST_LINE: &str = "# End of the topology";
+
 /// Its `Display` is the file. LIDs are 0, since they are the manager's to give.
 pub struct Export<'a>(pub &'a Description);
 
@@ -21,7 +24,7 @@ impl fmt::Display for Export<'_> {
             links.sort_unstable_by_key(|(port, ..)| *port);
             links.into_iter().try_for_each(|link| self.write_link(f, node, link))?;
         }
-        Ok(())
+        writeln!(f, "\n{LAST_LINE}")
     }
 }
 

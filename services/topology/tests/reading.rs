@@ -67,6 +67,12 @@ fn every_format_describes_the_same_cluster() {
 }
 
 #[test]
+fn an_export_whose_last_node_has_no_link_is_not_taken_for_a_cut_file() {
+    let unlinked = parse("Hca 1 \"first\"\n\nHca 1 \"second\"\n").description;
+    assert_eq!(parse(&Export(&unlinked).to_string()).description.nodes, unlinked.nodes);
+}
+
+#[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     for clean in [DUMP, PORTS] {
         for saved in [

@@ -33,6 +33,9 @@ pub(super) fn read(text: &str, warnings: &mut Warnings) -> Result<Draft, Fault> 
     for (line, text) in super::lines(text) {
         reader.read_line(Cursor::new(line, text), warnings)?;
     }
+    if text.trim_end().ends_with(crate::export::LAST_LINE) {
+        reader.unfinished = None;
+    }
     reader.finish()
 }
 
