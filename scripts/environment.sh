@@ -21,3 +21,6 @@ build() {
     cargo build --locked --profile "$profile" --workspace --lib
     cargo build --locked --profile "$profile" --workspace "$@"
 }
+
+# rdma-sys, which the feature `hardware` needs, cannot read the headers with a newer libclang.
+if [ -d /usr/lib/llvm-14/lib ]; then export LIBCLANG_PATH="${LIBCLANG_PATH:-/usr/lib/llvm-14/lib}"; fi

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::{Killer, Program, Running, Sandbox, Signal, Words, signal, wait_for, wait_until};
+use crate::{
+    Killer, Program, Running, SIMULATED_DEVICE, Sandbox, Signal, Words, device_under_test, signal,
+    wait_for, wait_until,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct ServiceStatus {
@@ -75,8 +78,34 @@ impl Fabric {
     /// [`directory`](Self::directory).
     #[track_caller]
     pub fn for_this_process(options: impl Words) -> Self {
+        match device_under_test() {
+            Some(device) => Self::on_device(&device, options),
+            None => Self::as_own_user(["hold"], options),
+        }
+    }
+
+    /// The same, with `--device`.
+    #[track_caller]
+    pub fn on_device(device: &str, options: impl Words) -> Self {
+        match device {
+            SIMULATED_DEVICE => Self::on_simulated_device("", options),
+            _ => Self::as_own_user(["hold", "--device", device], options),
+        }
+    }
+
+    /// The same, on the adapter of another fabric, which has the `outer` options.
+    #[track_caller]
+    pub fn on_simulated_device(outer: &str, options: impl Words) -> Self {
+        Self::as_own_user(
+            format!("run {outer} -- softib hold --device {SIMULATED_DEVICE}"),
+            options,
+        )
+    }
+
+    #[track_caller]
+    fn as_own_user(command: impl Words, options: impl Words) -> Self {
         let sandbox = Sandbox::as_own_user();
-        let holder = sandbox.softib("hold").args(options);
+        let holder = sandbox.softib(command).args(options);
         Self::hold(sandbox, holder)
     }
 

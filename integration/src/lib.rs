@@ -33,6 +33,15 @@ pub use sandbox::{Sandbox, softib_binary};
 /// Nothing is this slow unless it hangs, even on a crowded machine.
 pub const DEADLINE: Duration = Duration::from_secs(180);
 
+/// Names an adapter of the machine, which every [`Fabric::for_this_process`] then drives.
+pub const DEVICE_VARIABLE: &str = "SOFTIB_TEST_DEVICE";
+/// Stands for an adapter that is itself simulated, by an outer fabric.
+pub const SIMULATED_DEVICE: &str = "softib0";
+
+pub fn device_under_test() -> Option<String> {
+    std::env::var(DEVICE_VARIABLE).ok().filter(|name| !name.is_empty())
+}
+
 /// `softib run --isolate OPTIONS -- COMMAND`.
 pub fn run(options: impl Words, command: impl Words) -> Program {
     Sandbox::new().softib("run --isolate").args(options).arg("--").args(command)

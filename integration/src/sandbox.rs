@@ -1,7 +1,7 @@
 //! A directory and a user for one test's programs.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -54,7 +54,13 @@ impl Sandbox {
     fn for_user(user: Option<u32>) -> Self {
         let directory = Arc::new(public_directory());
         chown(directory.path(), user, user).unwrap();
-        Self { directory, binaries: staged_binaries(), user }
+        // An emulated guest takes seconds to copy the binary, which the test's own user can reach.
+        let is_linked = user.is_none() && crate::device_under_test().is_some();
+        Self {
+            directory,
+            binaries: if is_linked { linked_binaries() } else { staged_binaries() },
+            user,
+        }
     }
 
     pub fn directory(&self) -> &Path {
@@ -111,6 +117,12 @@ fn public_directory() -> TempDir {
     let directory = TempDir::with_prefix_in("softib-test-", "/tmp").unwrap();
     fs::set_permissions(directory.path(), Permissions::from_mode(0o755)).unwrap();
     directory
+}
+
+fn linked_binaries() -> Arc<TempDir> {
+    let directory = public_directory();
+    symlink(softib_binary(), directory.path().join("softib")).unwrap();
+    Arc::new(directory)
 }
 
 /// A copy of the binary that `nobody` can reach wherever the checkout is, shared by the tests that

@@ -38,6 +38,10 @@ messages! {
         NoFreePort,
         #[error("the lent queue pair: {0}")]
         QueuePair(softib_hca_protocol::Refusal),
+        #[error("the system's connection manager refused `{call}`: {}", std::io::Error::from_raw_os_error(*errno))]
+        System { call: String, errno: i32 },
+        #[error("on a real adapter there is no {what}")]
+        Unsupported { what: String },
     }
 }
 
@@ -100,6 +104,12 @@ impl Refusal {
             }
             Self::NoFreePort => ("no-free-port", Errno::ADDRNOTAVAIL, "destroy unused identifiers"),
             Self::QueuePair(refusal) => (refusal.rule(), refusal.errno(), refusal.fix()),
+            Self::System { errno, .. } => (
+                "system-cm",
+                Errno::from_raw_os_error((*errno).clamp(1, 4095)),
+                "run the program on a simulated fabric, which says why",
+            ),
+            Self::Unsupported { .. } => ("unsupported", Errno::OPNOTSUPP, "use a simulated fabric"),
         }
     }
 }

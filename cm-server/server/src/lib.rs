@@ -15,7 +15,6 @@
 mod manager;
 mod port_spaces;
 mod post_office;
-mod readiness;
 mod server;
 mod tables;
 

@@ -2,5 +2,6 @@
 
 mod control;
 pub mod queues;
+pub mod rules;
 
 pub use control::*;

@@ -4,6 +4,7 @@ mod adapters;
 mod cm;
 mod dat;
 mod faults;
+mod hardware;
 mod mad;
 mod network;
 mod preload;

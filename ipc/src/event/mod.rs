@@ -8,6 +8,7 @@
 //! the flag, which it can do only while the ring is empty. A sender that dies around that write
 //! may cause one needless wake-up; the next pop that finds nothing clears it.
 
+mod readiness;
 mod receiver;
 mod sender;
 mod stored;
@@ -15,6 +16,7 @@ mod stored;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU32;
 
+pub use readiness::Readiness;
 pub use receiver::EventReceiver;
 pub use sender::EventSender;
 pub use stored::StoredEventReceiver;

@@ -85,6 +85,25 @@ impl Config {
         }
     }
 
+    /// The first key that is set and means something only to simulated adapters.
+    pub fn key_for_simulation(&self) -> Option<&'static str> {
+        let keys = [
+            ("topology", self.topology.is_some()),
+            ("profile", self.profile.is_some()),
+            ("faults", self.faults.is_some()),
+            ("link", self.link.is_some()),
+            ("bind", self.bind.is_some()),
+            ("capture", self.capture.is_some()),
+            ("sm", self.sm.is_some()),
+            ("strict", self.strict),
+            ("isolate", self.isolate),
+            ("locked_memory", self.locked_memory.is_some()),
+            ("limits", self.limits.is_some()),
+            ("hosts", !self.hosts.is_empty()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     pub fn topology(&self) -> Option<String> {
         let topology = self.topology.as_ref()?;
         Some(if topology.starts_with("fat-tree:") {

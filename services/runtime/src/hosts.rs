@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
-use crate::{FabricError, environment};
+use crate::{FabricError, RealAdapter, environment};
 
 /// Hosts are numbered upwards from this address, inside one /16.
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 73, 0, 1).to_bits();
@@ -31,7 +31,7 @@ impl Host {
         Self { index, name: name.into(), address: host_address(index) }
     }
 
-    /// Its loopback address, unless it is bound to a real IPv4 one.
+    /// Its loopback address, unless it has a real IPv4 one.
     pub fn address(&self) -> Ipv4Addr {
         self.address
     }
@@ -55,10 +55,20 @@ impl Hosts {
         self
     }
 
+    /// Gives every host the address of the real adapter that they share, if there is one.
+    pub fn sharing(mut self, adapter: Option<&RealAdapter>) -> Self {
+        if let Some(address) = adapter.and_then(|adapter| adapter.address) {
+            self.0.iter_mut().for_each(|host| host.address = address);
+        }
+        self
+    }
+
     pub(crate) fn parse(text: &str) -> Self {
-        let first_address = text.split_whitespace().nth(1).and_then(|address| address.parse().ok());
-        Self::new(text.lines().filter_map(|line| line.split_whitespace().next()))
-            .bound_to(first_address)
+        let host = |(index, line): (u32, &str)| {
+            let (name, address) = line.split_once(' ')?;
+            Some(Host { index, name: name.into(), address: address.parse().ok()? })
+        };
+        Self((0..).zip(text.lines()).filter_map(host).collect())
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Host> {

@@ -1,6 +1,7 @@
 //! What a fabric is told when it starts. None of it changes while the fabric runs.
 
 use rkyv::{Archive, Deserialize, Serialize};
+use softib_hca_protocol::{ObjectKind, Refusal};
 
 use crate::Profile;
 
@@ -8,6 +9,7 @@ use crate::Profile;
 pub struct Settings {
     pub link: LinkLayer,
     pub binding: Option<crate::Binding>,
+    pub real_adapter: Option<crate::RealAdapter>,
     pub subnet_manager: SubnetManager,
     /// Every random decision derives from this.
     pub seed: u64,
@@ -119,5 +121,34 @@ limits! {
         address_handles: 1 << 20, 1 << 20;
         /// Identifiers of the connection manager.
         connections: 1 << 18, 1 << 18;
+    }
+}
+
+impl Quotas {
+    /// Checks that one client may hold `count` objects of a kind.
+    pub fn check(&self, kind: ObjectKind, count: u32) -> Result<(), Refusal> {
+        /// The quota of the kinds that the settings do not name. Some cost the server a descriptor.
+        const FIXED_QUOTA: u32 = 4096;
+        let quota = match kind {
+            ObjectKind::ProtectionDomain => self.protection_domains,
+            ObjectKind::Address => self.address_handles,
+            ObjectKind::Region => self.memory_regions,
+            ObjectKind::Window => self.memory_windows,
+            ObjectKind::CompletionQueue => self.completion_queues,
+            ObjectKind::SharedReceiveQueue => self.shared_receive_queues,
+            ObjectKind::QueuePair | ObjectKind::ReservedNumber | ObjectKind::EndToEndContext => {
+                self.queue_pairs
+            }
+            ObjectKind::Segment
+            | ObjectKind::XrcDomain
+            | ObjectKind::DatagramDomain
+            | ObjectKind::RegionPool
+            | ObjectKind::CompletionChannel
+            | ObjectKind::SchedulingGroup => FIXED_QUOTA,
+        };
+        if count <= quota {
+            return Ok(());
+        }
+        Err(Refusal::QuotaExceeded { what: format!("of kind \"{kind}\""), quota: quota.into() })
     }
 }

@@ -10,7 +10,7 @@ use softib_subnet::{Description, Subnet};
 use softib_supervisor::{Blueprint, Reach, Service};
 use softib_topology::Topology;
 
-use crate::options::binding;
+use crate::options::{binding, hardware};
 use crate::text::say;
 
 /// A service calls only those before it.
@@ -24,6 +24,7 @@ const SERVICES: &[Service] = &[
 
 pub const BLUEPRINT: Blueprint = Blueprint {
     services: SERVICES,
+    hardware_services: hardware::SERVICES,
     files: include!(concat!(env!("OUT_DIR"), "/libraries.rs")),
     hosts: |subnet| Ok(hosts(&open_subnet(subnet)?)),
 };

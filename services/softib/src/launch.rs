@@ -33,14 +33,20 @@ impl LaunchError {
 /// A command that runs `words`, of which there is at least one, on `host`.
 pub fn command(location: &Location, host: &Host, words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
-    let library = location.directory().join(PRELOAD_LIBRARY);
+    // A fabric on a real adapter has no libraries: stock programs use the machine's own stack.
+    let library = Some(location.directory().join(PRELOAD_LIBRARY)).filter(|it| it.exists());
     command
         .args(&words[1..])
         .env(environment::FABRIC, location.directory())
         .env(environment::HOST, &host.name)
-        .env("LD_PRELOAD", preload_list(&env::var_os("LD_PRELOAD").unwrap_or_default(), &library));
+        .env(
+            "LD_PRELOAD",
+            preload_list(&env::var_os("LD_PRELOAD").unwrap_or_default(), library.as_deref()),
+        );
     // A full disk is no reason to keep from running the many programs that do not use DAT.
-    if let Ok(registry) = dat_registry::write(location.directory()) {
+    if library.is_some()
+        && let Ok(registry) = dat_registry::write(location.directory())
+    {
         command.env(dat_registry::VARIABLE, registry);
     }
     if let Ok(program) = env::current_exe() {
@@ -53,10 +59,10 @@ pub fn command(location: &Location, host: &Host, words: &[OsString]) -> Command 
 }
 
 /// The user's libraries stay first, as a sanitizer's must. An outer fabric's library goes.
-fn preload_list(inherited: &OsStr, library: &Path) -> OsString {
+fn preload_list(inherited: &OsStr, library: Option<&Path>) -> OsString {
     let theirs = inherited.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
     let theirs = theirs.filter(|it| !it.is_empty() && !Path::new(it).ends_with(PRELOAD_LIBRARY));
-    theirs.chain([library.as_os_str()]).collect::<Vec<_>>().join(OsStr::new(":"))
+    theirs.chain(library.map(Path::as_os_str)).collect::<Vec<_>>().join(OsStr::new(":"))
 }
 
 /// `$PATH` with `program`'s directory added if need be, so that a script can call `softib exec`.
@@ -77,8 +83,9 @@ mod tests {
     #[test]
     fn our_library_comes_last_and_once() {
         let ours = Path::new("/new/libsoftib_preload.so");
-        let list = preload_list("libasan.so /old/libsoftib_preload.so:other.so".as_ref(), ours);
+        let list =
+            preload_list("libasan.so /old/libsoftib_preload.so:other.so".as_ref(), Some(ours));
         assert_eq!(list, "libasan.so:other.so:/new/libsoftib_preload.so");
-        assert_eq!(preload_list("".as_ref(), ours), ours);
+        assert_eq!(preload_list("".as_ref(), Some(ours)), ours);
     }
 }

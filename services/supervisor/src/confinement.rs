@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
-    Scope, path_beneath_rules,
+    ABI, Access, AccessFs, AccessNet, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetStatus, Scope, path_beneath_rules,
 };
 use libc::*;
 use seccompiler::{
@@ -22,7 +22,11 @@ pub enum Reach {
     ClientMemory,
     /// What `ClientMemory` becomes in a fabric that is bound to a real address.
     ClientMemoryAndUdp,
+    /// What rdma-core needs: to read files, to open [`DEVICES`], and netlink and Unix sockets.
+    RealAdapter,
 }
+
+const DEVICES: &str = "/dev/infiniband";
 
 /// For the number of processors, and for a backtrace.
 const READABLE: [&str; 4] =
@@ -57,9 +61,23 @@ const CALLS_FOR_CLIENT_MEMORY: &[c_long] =
 const CALLS_FOR_UDP: &[c_long] =
     &[SYS_bind, SYS_getsockname, SYS_recvmmsg, SYS_sendmmsg, SYS_uname];
 
+#[rustfmt::skip]
+const CALLS_FOR_RDMA_CORE: &[c_long] = &[
+    SYS_bind, SYS_connect, SYS_getsockname, SYS_getdents64, SYS_faccessat, SYS_faccessat2, SYS_getcwd,
+    SYS_prlimit64, SYS_uname, SYS_sysinfo, SYS_sched_setaffinity,
+    #[cfg(target_arch = "x86_64")] SYS_access,
+    #[cfg(target_arch = "x86_64")] SYS_readlink,
+];
+
 /// Confines the calling thread and those that it will start. Returns what could not be applied.
 pub fn confine(reach: Reach) -> Vec<String> {
-    let landlock = if reach == Reach::Nothing { restrict_files() } else { Ok(()) };
+    let landlock = match reach {
+        Reach::Nothing => restrict_files(&READABLE, AccessFs::ReadFile.into(), &[]),
+        Reach::RealAdapter => {
+            restrict_files(&["/"], AccessFs::ReadFile | AccessFs::ReadDir, &[DEVICES])
+        }
+        Reach::ClientMemory | Reach::ClientMemoryAndUdp => Ok(()),
+    };
     let outcomes = [("Landlock", landlock), ("seccomp", restrict_calls(reach))];
     outcomes
         .into_iter()
@@ -67,14 +85,15 @@ pub fn confine(reach: Reach) -> Vec<String> {
         .collect()
 }
 
-fn restrict_files() -> Outcome {
+fn restrict_files(readable: &[&str], reading: BitFlags<AccessFs>, devices: &[&str]) -> Outcome {
     let abi = ABI::V6;
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(abi))?
         .handle_access(AccessNet::from_all(abi))?
         .scope(Scope::from_all(abi))?
         .create()?
-        .add_rules(path_beneath_rules(READABLE, AccessFs::ReadFile))?
+        .add_rules(path_beneath_rules(readable, reading))?
+        .add_rules(path_beneath_rules(devices, AccessFs::WriteFile | AccessFs::IoctlDev))?
         .restrict_self()?;
     if status.ruleset == RulesetStatus::NotEnforced {
         Err("the kernel does not offer it".into())
@@ -84,7 +103,11 @@ fn restrict_files() -> Outcome {
 }
 
 fn restrict_calls(reach: Reach) -> Outcome {
-    let special = if reach == Reach::Nothing { &[] } else { CALLS_FOR_CLIENT_MEMORY };
+    let special = match reach {
+        Reach::Nothing => &[],
+        Reach::ClientMemory | Reach::ClientMemoryAndUdp => CALLS_FOR_CLIENT_MEMORY,
+        Reach::RealAdapter => CALLS_FOR_RDMA_CORE,
+    };
     let mut rules: BTreeMap<_, _> =
         CALLS_OF_EVERY_SERVER.iter().chain(special).map(|&call| (call, vec![])).collect();
     let only_if = |argument, comparison, value| -> Result<_, seccompiler::BackendError> {
@@ -111,6 +134,14 @@ fn restrict_calls(reach: Reach) -> Outcome {
         };
         rules.insert(SYS_socket, vec![udp(AF_INET)?, udp(AF_INET6)?]);
         rules.extend(CALLS_FOR_UDP.iter().map(|&call| (call, vec![])));
+    }
+    if reach == Reach::RealAdapter {
+        let creating = (O_CREAT | O_TRUNC) as u64;
+        rules.insert(SYS_openat, only_if(2, SeccompCmpOp::MaskedEq(creating), 0)?);
+        #[cfg(target_arch = "x86_64")]
+        rules.insert(SYS_open, only_if(1, SeccompCmpOp::MaskedEq(creating), 0)?);
+        let family = |family: c_int| only_if(0, SeccompCmpOp::Eq, family as u64);
+        rules.insert(SYS_socket, [family(AF_NETLINK)?, family(AF_UNIX)?].concat());
     }
     // Libraries fall back from a call that does not exist: glibc from `clone3` to `clone`, say.
     let refusal = SeccompAction::Errno(ENOSYS as u32);
@@ -171,6 +202,20 @@ mod tests {
             });
             other.wait().unwrap();
         }
+    }
+
+    #[test]
+    fn a_real_adapter_s_server_reads_files_but_makes_none_and_has_no_network() {
+        confined(Reach::RealAdapter, |landlock| {
+            assert!(std::fs::read_dir("/sys/class").is_ok());
+            assert_eq!(File::options().write(true).open("/dev/null").is_err(), landlock);
+            let refusals = [
+                std::net::UdpSocket::bind("127.0.0.1:0").map(drop),
+                Command::new("true").status().map(drop),
+                File::create("/dev/null").map(drop),
+            ];
+            assert_eq!(refusals.map(|it| it.unwrap_err().kind()), [ErrorKind::Unsupported; 3]);
+        });
     }
 
     #[test]

@@ -44,7 +44,12 @@ impl Control {
         let (request, descriptors) =
             socket.async_io(Interest::READABLE, |it| parcel::receive(it)).await?;
         let socket = socket.into_inner();
+        let is_real = self.shared.plan.settings.real_adapter.is_some();
         let (reply, descriptor) = match request {
+            Request::Tap | Request::Capture(_) | Request::Fault(_) if is_real => {
+                let reason = "a fabric on a real adapter has no faults and no capture";
+                (Reply::Refused(reason.into()), None)
+            }
             Request::Status => (Reply::Status(self.status().await), None),
             Request::Logbook => (Reply::Done, Some(self.shared.logbook.as_fd())),
             Request::Subnet => (Reply::Done, Some(self.shared.subnet.as_fd())),

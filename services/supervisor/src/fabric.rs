@@ -49,7 +49,7 @@ impl Fabric {
         let lasting = plan.lifetime == Lifetime::Lasting;
         // Its own process group keeps Ctrl-C from the fabric. It stays in our session, because the
         // scheduler lets a client hand its core to an engine only inside one session.
-        let supervisor = processes::this_program()
+        let supervisor = processes::this_program_in(&plan.settings)
             .arg(SUPERVISE_COMMAND)
             .process_group(0)
             .stdin(far_end)

@@ -28,7 +28,7 @@ pub use supervise::supervise;
 /// The hidden subcommand that must call [`supervise`].
 pub const SUPERVISE_COMMAND: &str = "supervise";
 
-/// The hidden subcommand that must call [`Service::run`] on the service that its argument names.
+/// The hidden subcommand that must call [`Blueprint::serve`] with its argument.
 pub const SERVE_COMMAND: &str = "serve";
 
 /// Marks a process that must not outlive the fabric whose directory is the value.

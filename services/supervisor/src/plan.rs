@@ -36,10 +36,18 @@ impl Plan {
 /// What every fabric of this binary is made of.
 pub struct Blueprint {
     pub services: &'static [Service],
-    /// Files for the fabric's directory: each one's name and content.
+    /// What a fabric on a real adapter has instead.
+    pub hardware_services: &'static [Service],
+    /// Files for a simulated fabric's directory: each one's name and content.
     pub files: &'static [(&'static str, &'static [u8])],
     /// Reads the hosts from a subnet's file.
     pub hosts: fn(BorrowedFd) -> Result<Hosts, Box<dyn std::error::Error>>,
+}
+
+impl Blueprint {
+    pub(crate) fn services_of(&self, settings: &Settings) -> &'static [Service] {
+        if settings.real_adapter.is_some() { self.hardware_services } else { self.services }
+    }
 }
 
 /// The supervisor's one answer to a [`Plan`].

@@ -9,11 +9,21 @@ use std::time::Duration;
 use std::{fs, str};
 
 use rustix::process::{Pid, Signal};
+use softib_runtime::Settings;
 
 /// A command that starts this binary again, even if its file has been replaced since.
 pub fn this_program() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("softib").env_remove("LD_PRELOAD").env_remove(crate::OWNER_VARIABLE);
+    command
+}
+
+/// The same, for a process of a fabric. A real adapter's libraries must find there what they found
+/// for the user, who may have preloaded something for them.
+pub(crate) fn this_program_in(settings: &Settings) -> Command {
+    let mut command = this_program();
+    let preloaded = std::env::var_os("LD_PRELOAD").filter(|_| settings.real_adapter.is_some());
+    command.envs(preloaded.map(|libraries| ("LD_PRELOAD", libraries)));
     command
 }
 

@@ -7,7 +7,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 use softib_runtime::{Explanation, Outcome, Severity, Startup};
 
-use crate::{Reach, confine, logging};
+use crate::{Blueprint, Reach, confine, logging};
 
 pub struct Service {
     pub name: &'static str,
@@ -15,27 +15,29 @@ pub struct Service {
     pub serve: fn(Startup) -> Outcome,
 }
 
-impl Service {
+impl Blueprint {
     /// Takes the [`Startup`] that the supervisor sent to standard input, and serves.
-    pub fn run(&self) -> Outcome {
+    pub fn serve(&self, name: &str) -> Outcome {
         let socket = std::io::stdin().as_fd().try_clone_to_owned()?;
         set_parent_process_death_signal(Some(Signal::KILL))?;
         if Some(socket_peercred(&socket)?.pid) != getppid() {
             return Err("the supervisor has gone".into());
         }
-        rustix::thread::set_name(&CString::new(format!("softib-{}", self.name))?)?;
+        rustix::thread::set_name(&CString::new(format!("softib-{name}"))?)?;
         end_on_any_panic();
         logging::start()?;
         let startup = Startup::receive(socket)?;
-        arm_crash_point(&startup.location.crash_point_file(self.name));
-        let is_bound = self.reach == Reach::ClientMemory && startup.settings.binding.is_some();
-        for lacking in confine(if is_bound { Reach::ClientMemoryAndUdp } else { self.reach }) {
+        let service = self.services_of(&startup.settings).iter().find(|it| it.name == name);
+        let service = service.ok_or("there is no such service")?;
+        arm_crash_point(&startup.location.crash_point_file(name));
+        let is_bound = service.reach == Reach::ClientMemory && startup.settings.binding.is_some();
+        for lacking in confine(if is_bound { Reach::ClientMemoryAndUdp } else { service.reach }) {
             let text = format!("servers run without {lacking}");
             startup
                 .logbook
                 .record(Explanation::new("not-confined", text).severity(Severity::Warning));
         }
-        (self.serve)(startup)
+        (service.serve)(startup)
     }
 }
 

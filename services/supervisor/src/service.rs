@@ -147,8 +147,10 @@ impl ServiceActor {
             restarts,
         };
         handover.send(&socket)?;
-        let child =
-            processes::this_program().args([SERVE_COMMAND, self.name]).stdin(far_end).spawn()?;
+        let child = processes::this_program_in(&shared.plan.settings)
+            .args([SERVE_COMMAND, self.name])
+            .stdin(far_end)
+            .spawn()?;
         shared.broker().set_process(self.name, child.id());
         let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
         tokio::spawn(follow(myself.clone(), child.id(), readable(socket)?, readable(pidfd)?));

@@ -59,12 +59,13 @@ fn run(blueprint: &Blueprint, lifeline: &OwnedFd) -> Outcome {
     let [subnet] = parcel::exactly(descriptors)?;
     crate::logging::start()?;
     let (location, lifetime) = (plan.location(), plan.lifetime);
-    let hosts = (blueprint.hosts)(subnet.as_fd())?;
+    let hosts = (blueprint.hosts)(subnet.as_fd())?.sharing(plan.settings.real_adapter.as_ref());
     let directory = furnish(blueprint, &plan, &hosts)?;
     std::env::set_current_dir("/")?;
     allow_many_descriptors();
 
-    let names: Vec<_> = blueprint.services.iter().map(|service| service.name).collect();
+    let names: Vec<_> =
+        blueprint.services_of(&plan.settings).iter().map(|service| service.name).collect();
     let broker = Mutex::new(Broker::bind(
         &location.broker_socket(),
         hosts.iter().len().try_into()?,
@@ -95,8 +96,8 @@ fn furnish(blueprint: &Blueprint, plan: &Plan, hosts: &Hosts) -> Result<Director
     let location = plan.location();
     let directory = Directory::claim(&location)?;
     directory.write(location.hosts_file(), hosts.to_string().as_bytes())?;
-    for (name, content) in blueprint.files {
-        directory.write(name, content)?;
+    if plan.settings.real_adapter.is_none() {
+        blueprint.files.iter().try_for_each(|(name, content)| directory.write(name, content))?;
     }
     if plan.lifetime == Lifetime::Lasting {
         rustix::stdio::dup2_stderr(File::create(location.directory().join("log"))?)?;
@@ -135,7 +136,7 @@ async fn run_services(
 
     // All start at once: the broker holds a call until its server is there.
     let mut services = Vec::new();
-    for service in blueprint.services {
+    for service in blueprint.services_of(&shared.plan.settings) {
         let actor = ServiceActor { name: service.name, shared: shared.clone() };
         services.push((service.name, Actor::spawn(None, actor, ()).await?.0));
     }

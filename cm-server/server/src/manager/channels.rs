@@ -5,12 +5,12 @@ use std::os::fd::BorrowedFd;
 use softib_cm_protocol::{ChannelHandle, Process};
 use softib_ipc::broker::DepositKey;
 use softib_ipc::channel::{ClientId, DeferredReply};
+use softib_ipc::event::Readiness;
 use softib_ipc::field;
 use zerocopy::FromZeros;
 
 use super::{Manager, Resource, Result};
 use crate::Deposit;
-use crate::readiness::Readiness;
 use crate::tables::{Channel, ChannelKey};
 
 /// How many identifiers of closing channels one turn destroys.

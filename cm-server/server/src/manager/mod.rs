@@ -29,6 +29,7 @@ use softib_hca_protocol::Hca;
 use softib_ipc::Trace;
 use softib_ipc::broker::Vault;
 use softib_ipc::channel::StoredConnection;
+use softib_ipc::event::Readiness;
 use softib_ipc::memory::clock;
 use softib_ipc::store::{Step, TableFull};
 use softib_runtime::{Logbook, Settings};
@@ -40,7 +41,6 @@ use self::connections::Directory;
 use self::routes::Routes;
 pub use self::transitions::pkey_index;
 use crate::port_spaces::{Binding, PortSpaces};
-use crate::readiness::Readiness;
 use crate::tables::{ChannelKey, Flags, IdKey, Phase, Tables};
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;

@@ -118,7 +118,7 @@ messages! {
     }
 
     /// The most of everything that one adapter allows. Zero means that it has none.
-    #[derive(Copy)]
+    #[derive(Copy, Default)]
     pub struct Limits {
         pub protection_domains: u32,
         pub xrc_domains: u32,

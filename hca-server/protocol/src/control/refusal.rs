@@ -27,7 +27,9 @@ macro_rules! refusals {
 
             /// What Linux answers in this case.
             pub fn errno(&self) -> Errno {
-                if let Self::Injected { errno: chosen @ 1..4096 } = *self {
+                if let Self::Injected { errno: chosen @ 1..4096 }
+                | Self::Adapter { errno: chosen @ 1..4096, .. } = *self
+                {
                     return Errno::from_raw_os_error(chosen);
                 }
                 match self { $(Self::$variant { .. } => Errno::$errno,)* }
@@ -48,6 +50,9 @@ refusals! {
     Injected { errno: i32 } => "injected-fault", IO,
         "an injected fault fails this call with errno {errno}",
         "clear the fault";
+    Adapter { call: String, errno: i32, meaning: String } => "adapter-refusal", IO,
+        "the real adapter refused `{call}`: {meaning}",
+        "for lack of memory, raise `ulimit -l`; else run the program on a simulated fabric, which says why";
     NotOpen => "adapter-not-open", BADF,
         "the connection has no open adapter",
         "open an adapter first";

@@ -7,6 +7,7 @@ use std::iter;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use rustix::thread::{CpuSet, sched_getaffinity};
 use softib_ipc::memory::futex;
 use softib_ipc::shared_struct;
 
@@ -108,8 +109,18 @@ impl Board {
     pub const DESKS: usize = 64;
     pub const PROCESSORS: usize = 1024;
 
-    pub fn assign(&self, processor: usize, desk: u8) {
-        self.desk_of_processor[processor % Self::PROCESSORS].store(desk, Relaxed);
+    /// Gives each desk the processors that its engine may run on: one, unless there are very many.
+    pub fn share_out_processors(&self) -> rustix::io::Result<Vec<CpuSet>> {
+        let allowed = sched_getaffinity(None)?;
+        let mut desks = vec![CpuSet::new(); (allowed.count() as usize).clamp(1, Self::DESKS)];
+        for (index, processor) in
+            (0..CpuSet::MAX_CPU).filter(|&processor| allowed.is_set(processor)).enumerate()
+        {
+            let desk = index % desks.len();
+            desks[desk].set(processor);
+            self.desk_of_processor[processor % Self::PROCESSORS].store(desk as u8, Relaxed);
+        }
+        Ok(desks)
     }
 
     /// The desk of the engine that shares the calling thread's processor, and its number.

@@ -178,6 +178,8 @@ pub enum Cause {
     Discarded(Discard),
     #[error("an injected fault chose this status")]
     Injected,
+    #[error("the real adapter gives no reason but its vendor error, {vendor_error:#x}")]
+    Adapter { vendor_error: u32 },
 }
 
 const _: () = assert!(size_of::<ArchivedCause>() <= CARRIED_BYTES);
@@ -253,6 +255,9 @@ impl Cause {
             Self::Refused => ("remote-refusal", "look at the explanations on the peer's machine"),
             Self::Discarded(why) => ("packet-dropped", why.fix()),
             Self::Injected => ("injected-fault", "clear the fault"),
+            Self::Adapter { .. } => {
+                ("adapter-failure", "run the program on a simulated fabric, which says why")
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ mod completion;
 mod completion_ring;
 mod doorbell;
 mod hand_off;
+mod intake;
 mod receive_ring;
 mod request;
 mod ring;
@@ -23,6 +24,7 @@ pub use cause::{Cause, Discard, KeyProblem, Side};
 pub use completion::{Completion, CompletionFlags, CompletionOpcode, Status};
 pub use completion_ring::{Announced, Arming, CompletionRing, EventToken, Polled};
 pub use doorbell::{Doorbell, DoorbellPage};
+pub use intake::Abilities;
 pub use receive_ring::{ReceiveHeader, ReceiveRing};
 pub use request::{ListEntry, Payload, Piece, SendFlags, SendHeader, SendOpcode};
 pub use ring::{Control, Geometry, Placement, PostError, Ring};
@@ -41,3 +43,5 @@ pub const GRH_BYTES: u32 = softib_wire::grh::GlobalRoute::BYTES as u32;
 pub const ATOMIC_BYTES: u32 = 8;
 /// How many queue pairs a fabric has room for. Each has a *slot* below this, its doorbell's number.
 pub const SLOTS: usize = Pending::CAPACITY;
+/// How much of the server's address space one context may take.
+pub const SEGMENT_BYTES_QUOTA: u64 = 1 << 40;

@@ -2,16 +2,16 @@
 
 use softib_hca_protocol::{
     AdapterAttributes, AdapterInfo, Features, LinkLayer, ListAdapters, ModifyAdapter, ModifyPort,
-    Page, PortAttributes, PortState, QueryAdapter, QueryPort, Refusal,
+    Page, PortAttributes, PortState, QueryAdapter, QueryPort, Refusal, rules,
 };
 use softib_subnet::limits::{GUIDS_PER_PORT, MTU, TEXT_BYTES};
 use softib_subnet::{Counter, Node, NodeId, Port};
 use softib_wire::Guid;
 
+use super::Fabric;
 use super::ledger::Client;
 use super::model::{ACK_DELAY, own_identity};
 use super::turn::Turn;
-use super::{Fabric, rules};
 
 const ADAPTERS_PER_PAGE: usize = 256;
 /// The capability bits that announce software: a subnet manager, enabled or not, a connection

@@ -1,10 +1,12 @@
 //! The control plane: one thread that answers every call and delivers every event.
 //!
 //! Whatever happens (a call, a client's death, a change in the subnet) is one [`Turn`], and one
-//! step of the store. The [`verbs`] check a request against the [`rules`] and change the engines'
-//! rows; [`objects`] keeps track, in the [`ledger`], of who holds what and what depends on what.
+//! step of the store. The [`verbs`] check a request against the protocol's rules and change the
+//! engines' rows; [`objects`] keeps track, in the [`ledger`], of who holds what and what depends on
+//! what.
 
 mod adapters;
+mod attributes;
 mod dispatch;
 mod events;
 mod faults;
@@ -13,7 +15,6 @@ mod ledger;
 mod mappings;
 mod model;
 mod objects;
-mod rules;
 mod start;
 #[cfg(test)]
 mod tests;

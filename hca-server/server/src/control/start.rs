@@ -4,7 +4,7 @@ use std::error::Error;
 use std::os::fd::{AsFd, OwnedFd};
 
 use softib_hca_protocol::Features;
-use softib_hca_protocol::queues::Board;
+use softib_hca_protocol::queues::{Abilities, Board};
 use softib_ipc::broker::{Link, Vault};
 use softib_ipc::channel::{ClientId, Endpoint, Roster};
 use softib_ipc::event::EventSender;
@@ -17,7 +17,7 @@ use super::ledger::{Deposit, Ledger, Phase, number_of};
 use super::model::Model;
 use super::turn::{Change, Turn};
 use super::{Caches, Chore, Fabric, NOTICES, PORT_CHANGES, Server};
-use crate::engine::{self, Abilities, Engines, Parts, Process};
+use crate::engine::{self, Engines, Parts, Process};
 use crate::state::State;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

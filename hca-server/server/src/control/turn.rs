@@ -2,7 +2,7 @@
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use softib_hca_protocol::{Event, Features, Limits, Refusal};
+use softib_hca_protocol::{Event, Features, Limits, Refusal, rules};
 use softib_ipc::channel::ClientId;
 use softib_ipc::event::EventSender;
 use softib_ipc::memory::{Plain, SharedMemory};
@@ -11,7 +11,7 @@ use softib_runtime::Explanation;
 use softib_wire::Qpn;
 
 use super::ledger::{Client, Deposit, Ledger};
-use super::{Caches, Fabric, rules};
+use super::{Caches, Fabric};
 use crate::engine::{Process, World};
 use crate::state::{Attachment, Context, State};
 

@@ -33,8 +33,7 @@ use std::{io, process, thread};
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 pub use memory::Process;
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::thread::{CpuSet, sched_getaffinity};
-use softib_hca_protocol::queues::{Board, Pending};
+use softib_hca_protocol::queues::{Abilities, Board, Pending};
 use softib_ipc::lock;
 use softib_ipc::memory::{SharedMemory, View};
 use softib_ipc::store::{Journal, Store};
@@ -63,13 +62,6 @@ pub struct Parts<'a> {
     pub tap: Tap,
     pub binding: Option<Binding>,
     pub abilities: Abilities,
-}
-
-/// What the adapters' profile lets a work request do.
-#[derive(Clone, Copy)]
-pub struct Abilities {
-    pub message_bytes: u32,
-    pub atomics: bool,
 }
 
 /// What the engines and the control thread share.
@@ -157,7 +149,7 @@ impl Engines {
             changed,
             notices: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
         });
-        for (desk, processors) in share_out_processors(&crew.board)?.into_iter().enumerate() {
+        for (desk, processors) in crew.board.share_out_processors()?.into_iter().enumerate() {
             let (name, journal) = (format!("engine {desk}"), store.journal(1 + desk));
             spawn(&crew, name, journal, desk as u8, move |worker| {
                 runner::run(worker, &processors)
@@ -217,18 +209,4 @@ fn spawn(
         process::abort();
     });
     thread.map(drop)
-}
-
-/// Gives each desk the processors that its engine may run on: one, unless there are very many.
-fn share_out_processors(board: &Board) -> io::Result<Vec<CpuSet>> {
-    let allowed = sched_getaffinity(None)?;
-    let mut desks = vec![CpuSet::new(); (allowed.count() as usize).clamp(1, Board::DESKS)];
-    for (index, processor) in
-        (0..CpuSet::MAX_CPU).filter(|&processor| allowed.is_set(processor)).enumerate()
-    {
-        let desk = index % desks.len();
-        desks[desk].set(processor);
-        board.assign(processor, desk as u8);
-    }
-    Ok(desks)
 }

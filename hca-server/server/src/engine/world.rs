@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use crossbeam_utils::CachePadded;
 use rustc_hash::FxHashMap;
 use softib_hca_protocol::QueuePairState;
-use softib_hca_protocol::queues::{Discard, DoorbellPage, Pending, Placement, Ring};
+use softib_hca_protocol::queues::{Abilities, Discard, DoorbellPage, Pending, Placement, Ring};
 use softib_ipc::memory::{SharedMemory, View};
 use softib_ipc::store::{Key, Step};
 use softib_runtime::Logbook;
@@ -19,7 +19,7 @@ use softib_wire::{Gid, Lid, Qpn};
 
 use super::packets::{Link, Pacing};
 use super::queues::Completions;
-use super::{Abilities, Parts, Process};
+use super::{Parts, Process};
 use crate::state::{Context, NUMBERS, QueuePair, Receiver, Sender, SharedQueue, State, StoredRing};
 
 /// Objects by the index of their rows.

@@ -19,7 +19,8 @@ fn failure(result: softib_sdk::Result<Connection>) -> ConnectionError {
 
 #[test]
 fn messages_arrive_in_order_until_the_peer_goes() {
-    for link in LINKS {
+    let links = if crate::sdk::rig::is_simulated() { &LINKS[..] } else { &[""] };
+    for link in links {
         let rig = Rig::new(link);
         let listener = Listener::bind_on(&rig.host("host1"), 0).unwrap();
         let (host, place) = (rig.host("host2"), format!("host1:{}", listener.port()));

@@ -84,6 +84,7 @@ fn a_failure_comes_as_an_error_with_its_cause_and_as_an_event() {
             tokio::join!(events.next(), writer.run(Request::write(b"long", region.remote())));
         assert!(target.queue_pair().is_subject_of(&event.unwrap()));
         let error = outcome.unwrap_err().to_string();
-        assert!(error.contains("status 10") && error.contains("covers 2 bytes"), "{error}");
+        assert!(error.contains("status 10"), "{error}");
+        assert!(!is_simulated() || error.contains("covers 2 bytes"), "{error}");
     });
 }

@@ -41,7 +41,7 @@ fn forged_stale_and_foreign_handles_are_refused() {
 }
 
 /// Overwrites memory of one of `node`'s segments, as a stray pointer would.
-fn scribble(node: &Node, at: Placement, bytes: &[u8]) {
+pub fn scribble(node: &Node, at: Placement, bytes: &[u8]) {
     let landmark = node.context.raw().allocate(1).unwrap();
     assert_eq!(landmark.placement().segment, at.segment);
     let address = landmark.address() - landmark.placement().offset + at.offset;
@@ -150,7 +150,8 @@ fn a_client_killed_in_mid_transfer_is_cleared_away() {
     if let Ok(orders) = std::env::var(VICTIM) {
         stream_for_ever(serde_json::from_str(&orders).unwrap());
     }
-    let rig = Rig::configured("[hosts.host2]\nlocked_memory = \"1536 KiB\"");
+    let budget = "[hosts.host2]\nlocked_memory = \"1536 KiB\"";
+    let rig = Rig::configured(if is_simulated() { budget } else { "" });
     let survivor = rig.node("host1").end(RC);
     let target = survivor.node.region(STREAM_BYTES);
     let orders =
@@ -185,7 +186,10 @@ fn stream_for_ever(
     let end = Node::new(host.open().unwrap()).end(RC);
     // It may start before its peer is ready, and then connects again.
     let options = PathOptions { timeout: 12, ..PathOptions::default() };
-    let mut buffer = end.node.domain.adopt(vec![0; STREAM_BYTES]).unwrap();
+    let mut buffer = match is_simulated() {
+        true => end.node.domain.adopt(vec![0; STREAM_BYTES]).unwrap(),
+        false => end.node.buffer(STREAM_BYTES),
+    };
     let mut round = 0u64;
     loop {
         if end.state().unwrap() != QueuePairState::ReadyToSend {

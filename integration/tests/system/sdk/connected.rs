@@ -11,11 +11,21 @@ use super::rig::*;
 const SIZES: [usize; 9] = [0, 1, 64, 65, 1000, 4096, 4097, 70_000, (1 << 20) + 3];
 const LARGEST: usize = SIZES[SIZES.len() - 1];
 
+/// A region of the SDK's memory and, where the adapter reaches them, one over `pages`.
+fn both_kinds(node: &Node, pages: &Pages, bytes: usize) -> Vec<Region> {
+    let ordinary = is_simulated().then(|| pages.register(&node.domain, ALL_RIGHTS));
+    [node.region(bytes)].into_iter().chain(ordinary).collect()
+}
+
 #[test]
 fn messages_of_every_size_arrive_from_and_into_both_kinds_of_memory() {
     let rig = Rig::new("");
     let buffer = |node: &Node, bytes: &[u8], ordinary| {
-        if ordinary { node.domain.adopt(bytes.to_vec()).unwrap() } else { node.filled(bytes) }
+        if ordinary && is_simulated() {
+            node.domain.adopt(bytes.to_vec()).unwrap()
+        } else {
+            node.filled(bytes)
+        }
     };
     for [sender, receiver] in [RC, UC].map(|kind| rig.pair(kind)) {
         for (size, kinds) in
@@ -46,8 +56,7 @@ fn writes_and_reads_touch_exactly_their_bytes() {
     let rig = Rig::new("");
     let [requester, responder] = rig.pair(RC);
     let pages = Pages::new(LARGEST + 2);
-    let regions =
-        [responder.node.region(LARGEST + 2), pages.register(&responder.node.domain, ALL_RIGHTS)];
+    let regions = both_kinds(&responder.node, &pages, LARGEST + 2);
     for (size, region) in
         SIZES.into_iter().flat_map(|size| regions.iter().map(move |it| (size, it)))
     {
@@ -60,7 +69,7 @@ fn writes_and_reads_touch_exactly_their_bytes() {
         assert!(read.bytes() == [&[0], &message[..], &[0]].concat(), "{size} bytes");
     }
     assert!(regions[0].area().part(1..=LARGEST).to_vec() == pattern(LARGEST, 1));
-    assert!(pages.read(1, LARGEST) == pattern(LARGEST, 1));
+    assert!(!is_simulated() || pages.read(1, LARGEST) == pattern(LARGEST, 1));
     assert!(responder.node.completions.poll().is_none());
 }
 
@@ -88,10 +97,14 @@ fn atomics_return_the_old_value_and_leave_the_new() {
     let rig = Rig::new("");
     let [requester, responder] = rig.pair(RC);
     let pages = Pages::new(8);
-    let regions = [responder.node.region(8), pages.register(&responder.node.domain, ALL_RIGHTS)];
+    let regions = both_kinds(&responder.node, &pages, 8);
     for word in regions.iter().map(Region::remote) {
         let old = || requester.node.buffer(8);
-        let _ = requester.run(Request::atomic_write(&40u64.to_ne_bytes(), word));
+        let forty = &40u64.to_ne_bytes();
+        let _ = requester.run(match is_simulated() {
+            true => Request::atomic_write(forty, word),
+            false => Request::write(forty, word),
+        });
         assert_eq!(fetched(requester.run(Request::fetch_and_add(old(), word, 2))), 40);
         assert_eq!(fetched(requester.run(Request::compare_and_swap(old(), word, 41, 1))), 42);
         assert_eq!(
@@ -101,13 +114,18 @@ fn atomics_return_the_old_value_and_leave_the_new() {
         assert_eq!(fetched(requester.run(Request::fetch_and_add(old(), word, 8))), u64::MAX);
     }
     assert_eq!(regions[0].area().word(0).load(Relaxed), 7);
-    assert_eq!(pages.read(0, 8), 7u64.to_ne_bytes());
+    assert!(!is_simulated() || pages.read(0, 8) == 7u64.to_ne_bytes());
 
     let unaligned = responder.node.region(16);
     let request =
         Request::fetch_and_add(requester.node.buffer(8), unaligned.remote().slice(4..), 1);
+    if is_soft_roce() {
+        // Its library refuses the request before the responder can.
+        requester.fails(request, Status::LocalOperation);
+        return;
+    }
     let cause = requester.fails(request, Status::RemoteInvalidRequest);
-    assert!(matches!(cause, Cause::BadAtomic { .. }), "{cause}");
+    check_cause(cause, |it| matches!(it, Cause::BadAtomic { .. }));
 }
 
 #[test]
@@ -210,7 +228,7 @@ fn a_message_longer_than_its_receive_fails_both_ends() {
     let [sender, receiver] = rig.pair(RC);
     receiver.expect_message(99);
     let cause = sender.fails(Request::send(sender.node.buffer(100)), Status::RemoteInvalidRequest);
-    assert_eq!(cause, Cause::ReceiveTooShort { needed: 100, room: 99 });
+    check_cause(cause, |it| it == Cause::ReceiveTooShort { needed: 100, room: 99 });
     let _ = receiver.node.failed(Status::LocalLength);
     [sender, receiver].iter().for_each(|end| end.wait_for_state(QueuePairState::Failed));
 }

@@ -16,9 +16,10 @@ fn a_datagram_names_its_sender_and_leaves_room_for_a_header() {
         let received = receiver.node.succeeded();
         assert_eq!(received.bytes()[HEADER..], message);
         let Source { queue_pair, lid, has_global_header, .. } = received.source;
+        let own_lid = sender.endpoint().unwrap().lid;
         assert_eq!(
             (queue_pair, lid, has_global_header),
-            (sender.number(), sender.endpoint().unwrap().lid, false)
+            (sender.number(), own_lid, own_lid == Lid(0))
         );
     }
 }

@@ -9,18 +9,29 @@ use super::rig::*;
 
 const BINDABLE: Access = Access::LOCAL_WRITE.union(Access::WINDOW_BIND);
 
-/// Why `node`'s peer refuses a write to `remote`. It takes a connection, which it breaks, and
-/// checks that the peer is told.
-pub fn write_problem(nodes: &[Node; 2], remote: RemoteSlice) -> KeyProblem {
+/// Why `node`'s peer refuses a write to `remote`; a real adapter does not say. It takes a
+/// connection, which it breaks, and checks that the peer is told.
+pub fn write_problem(nodes: &[Node; 2], remote: RemoteSlice) -> Option<KeyProblem> {
     let [writer, target] = pair(nodes, RC, &PathOptions::default());
     let request = Request::write(writer.node.filled(&vec![0xff; remote.length as usize]), remote);
     let cause = writer.fails(request, Status::RemoteAccess);
-    // An event that has not come yet would go with its queue pair.
-    assert!(target.is_subject_of(&target.node.event(EventKind::AccessViolation)));
+    // An event that has not come yet would go with its queue pair. Soft-RoCE raises none.
+    assert!(is_soft_roce() || target.is_subject_of(&target.node.event(EventKind::AccessViolation)));
     match cause {
-        Cause::Key { side: Side::Remote, key, problem } if key == remote.key => problem,
+        Cause::Key { side: Side::Remote, key, problem } if key == remote.key => Some(problem),
+        Cause::Adapter { .. } if !is_simulated() => None,
         cause => panic!("{cause}"),
     }
+}
+
+#[track_caller]
+pub fn check_write_problem(
+    nodes: &[Node; 2],
+    remote: RemoteSlice,
+    is_right: impl FnOnce(KeyProblem) -> bool,
+) {
+    let problem = write_problem(nodes, remote);
+    assert!(problem.is_none_or(is_right), "{problem:?}");
 }
 
 #[test]
@@ -38,12 +49,11 @@ fn a_window_of_type_1_opens_just_its_bytes_to_the_whole_domain() {
         remote
     });
     assert_eq!(window.query().unwrap().remote_key, second.key);
-    assert_eq!(write_problem(&nodes, first), KeyProblem::Unknown);
-    assert!(matches!(
-        write_problem(&nodes, RemoteSlice { length: 5, ..second }),
-        KeyProblem::OutOfBounds { .. }
-    ));
-    assert!(matches!(write_problem(&nodes, region.remote()), KeyProblem::Denied { .. }));
+    check_write_problem(&nodes, first, |it| it == KeyProblem::Unknown);
+    check_write_problem(&nodes, RemoteSlice { length: 5, ..second }, |it| {
+        matches!(it, KeyProblem::OutOfBounds { .. })
+    });
+    check_write_problem(&nodes, region.remote(), |it| matches!(it, KeyProblem::Denied { .. }));
     refused(nodes[1].context.raw().deregister(region.attributes().handle), "in-use");
 
     let _ = binder.run(window.unbind());
@@ -62,7 +72,7 @@ fn a_window_of_type_2_serves_one_queue_pair_until_it_is_invalidated() {
     for (remotely, access) in [(false, Access::empty()), (true, Access::ZERO_BASED)] {
         let (bind, remote) = window.bind(region.slice(4..), Access::REMOTE_WRITE | access).unwrap();
         let _ = (binder.run(bind), writer.run(Request::write(&[u8::from(remotely); 4], remote)));
-        assert_eq!(write_problem(&nodes, remote), KeyProblem::OtherQueuePair);
+        check_write_problem(&nodes, remote, |it| it == KeyProblem::OtherQueuePair);
         assert_eq!(region.area().part(4..).to_vec(), [u8::from(remotely); 4]);
         if remotely {
             binder.post_receive(()).unwrap();
@@ -71,7 +81,7 @@ fn a_window_of_type_2_serves_one_queue_pair_until_it_is_invalidated() {
         } else {
             let _ = binder.run(Request::invalidate(remote.key));
         }
-        assert_eq!(write_problem(&nodes, remote), KeyProblem::Invalid);
+        check_write_problem(&nodes, remote, |it| it == KeyProblem::Invalid);
     }
 }
 
@@ -84,7 +94,7 @@ fn a_failed_bind_leaves_the_window_as_it_was() {
     let window = nodes[1].domain.window(WindowKind::Type1).unwrap();
     let (bind, _) = window.bind(nodes[1].region(4).slice(..), Access::REMOTE_WRITE).unwrap();
     let cause = failing.fails(bind, Status::WindowBind);
-    assert!(matches!(cause, Cause::Key { problem: KeyProblem::Denied { .. }, .. }), "{cause}");
+    check_cause(cause, |it| matches!(it, Cause::Key { problem: KeyProblem::Denied { .. }, .. }));
 
     let region = nodes[1].domain.region(4, BINDABLE).unwrap();
     let (bind, remote) = window.bind(region.slice(..), Access::REMOTE_WRITE).unwrap();
@@ -134,7 +144,7 @@ fn a_bad_local_key_fails_small_and_large_sends_alike() {
             receiver.expect_message(1000);
             let (status, cause) = send_piece(&sender, piece);
             assert_eq!(status, Status::LocalProtection);
-            assert!(cause.unwrap().to_string().contains(problem), "{cause:?}");
+            check_cause(cause.unwrap(), |it| it.to_string().contains(problem));
             assert!(receiver.node.completions.poll().is_none());
         }
     }
@@ -158,11 +168,9 @@ fn a_queue_pair_s_own_rights_count_as_well_as_the_key_s() {
     let [writer, target] = pair(&rig.nodes(), RC, &options);
     let region = target.node.region(2);
     writer.post(Request::write(b"no", region.remote())).unwrap();
-    let cause = writer.node.next().failure.unwrap().cause;
-    assert_eq!(
-        cause,
-        Some(Cause::Disabled { needed: Access::REMOTE_WRITE, granted: Access::REMOTE_READ })
-    );
+    let (needed, granted) = (Access::REMOTE_WRITE, Access::REMOTE_READ);
+    let cause = writer.node.next().failure.unwrap().cause.unwrap();
+    check_cause(cause, |it| it == Cause::Disabled { needed, granted });
     assert_eq!(region.area().to_vec(), [0; 2]);
 }
 

@@ -32,7 +32,8 @@ fn exhaust<T: Debug>(room: usize, rule: &str, make: impl Fn() -> Result<T>) -> V
 
 fn exhaust_everything(node: &Node, rule: &str) -> impl Sized + use<> {
     let Node { context, domain, .. } = node;
-    let route = Route { port: 1, destination_lid: Lid(1), ..Route::default() };
+    let here = node.end(UD).endpoint().unwrap();
+    let route = here.route_to(&here);
     (
         exhaust(2, rule, || context.protection_domain()),
         exhaust(2, rule, || context.completion_queue(1)),

@@ -62,9 +62,11 @@ fn reregistering_changes_the_memory_the_rights_and_the_domain() {
         .unwrap();
     assert_eq!(round_trip(&requester, region.remote()), larger.to_vec());
 
-    let areas = areas(&responder.node);
-    region.reregister(None, Some(NewMemory::List(&areas, 0x2000)), None).unwrap();
-    assert_eq!(round_trip(&requester, region.remote()), joined(&areas));
+    if is_simulated() {
+        let areas = areas(&responder.node);
+        region.reregister(None, Some(NewMemory::List(&areas, 0x2000)), None).unwrap();
+        assert_eq!(round_trip(&requester, region.remote()), joined(&areas));
+    }
 
     let (before, slice) = (region.query().unwrap(), region.slice(..));
     refused(region.reregister(None, None, Some(Access::empty())), "in-use");

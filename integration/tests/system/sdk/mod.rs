@@ -2,7 +2,7 @@
 
 mod adapters;
 mod asynchronous;
-mod bad_input;
+pub mod bad_input;
 pub mod bridge;
 mod completions;
 mod connected;

@@ -75,9 +75,9 @@ fn no_peer_can_write_a_buffer_even_with_its_key() {
     for key in keys.map(|index| index << 8 | neighbour & 0xff) {
         let guess = RemoteSlice { address: buffer.as_ptr().addr() as u64, length: 7, key };
         let problem = super::keys::write_problem(&nodes, guess);
-        denials += u32::from(matches!(problem, protocol::queues::KeyProblem::Denied { .. }));
+        denials += u32::from(matches!(problem, Some(protocol::queues::KeyProblem::Denied { .. })));
     }
-    assert_eq!((denials, &buffer[..]), (1, &b"private"[..]));
+    assert_eq!((denials, &buffer[..]), (is_simulated().into(), &b"private"[..]));
 }
 
 #[test]

@@ -16,6 +16,23 @@ pub const ALL_RIGHTS: Access = Access::LOCAL_WRITE.union(Access::REMOTE);
 /// The room for a global route header at the head of a datagram's buffer.
 pub const HEADER: usize = 40;
 
+/// False when the tests run on the hardware back end. That reaches only the SDK's own memory, and
+/// knows a failed request's status but not its cause.
+pub fn is_simulated() -> bool {
+    softib_integration::device_under_test().is_none()
+}
+
+pub fn is_soft_roce() -> bool {
+    softib_integration::device_under_test().is_some_and(|name| name.starts_with("rxe"))
+}
+
+/// Checks the cause of a failure, where the adapter gives one.
+#[track_caller]
+pub fn check_cause(cause: Cause, is_right: impl FnOnce(Cause) -> bool) {
+    let is_unknown = matches!(cause, Cause::Adapter { .. }) && !is_simulated();
+    assert!(is_unknown || is_right(cause), "{cause:?}");
+}
+
 /// Dereferences to the harness's fabric, for `kill` and `explanation`.
 pub struct Rig {
     pub fabric: Fabric,
@@ -39,7 +56,10 @@ pub struct End {
 
 impl Rig {
     pub fn new(options: impl Words) -> Self {
-        let harness = softib_integration::Fabric::for_this_process(options);
+        Self::of(softib_integration::Fabric::for_this_process(options))
+    }
+
+    pub fn of(harness: softib_integration::Fabric) -> Self {
         Self { fabric: Fabric::at(Location::at(harness.directory())).unwrap(), harness }
     }
 
@@ -56,6 +76,15 @@ impl Rig {
         let subnet = Subnet::open(rig.fabric.location().subnet().unwrap()).unwrap();
         subnet.configure_without_manager();
         (rig, subnet)
+    }
+
+    /// Checks that a simulated adapter explains a failed request under `rule`, with these words.
+    #[track_caller]
+    pub fn explains(&self, rule: &str, words: &[&str]) {
+        if is_simulated() {
+            let explanation = self.explanation(rule);
+            words.iter().for_each(|word| _ = explanation.mentions(word));
+        }
     }
 
     pub fn host(&self, name: &str) -> Host {

@@ -8,7 +8,7 @@ use softib_sdk::protocol::{AttributeMask, QueuePairAttributes};
 use softib_sdk::*;
 
 use super::asynchronous::{block_on, cancel, connected};
-use super::keys::write_problem;
+use super::keys::check_write_problem;
 use super::pages::Pages;
 use super::rig::*;
 
@@ -63,7 +63,7 @@ fn different_path_mtus_fail_only_long_messages() {
     let _ = sender.run(Request::send(sender.node.filled(&pattern(512, 1))));
     assert_eq!(receiver.node.succeeded().bytes(), pattern(512, 1));
     sender.fails(Request::send(sender.node.buffer(8192)), Status::RemoteInvalidRequest);
-    rig.explanation("path-mtu").mentions("4096").mentions("1024");
+    rig.explains("path-mtu", &["4096", "1024"]);
 }
 
 #[test]
@@ -84,10 +84,7 @@ fn a_send_that_finds_no_receive_fails_at_once_without_retries() {
     let options = PathOptions { rnr_retry: 0, ..PathOptions::default() };
     let [sender, _receiver] = pair(&nodes, RC, &options);
     sender.fails(Request::send(b"early"), Status::NotReadyRetriesExceeded);
-    rig.explanation("receiver-not-ready")
-        .mentions("status 13")
-        .mentions("queue is empty")
-        .mentions(" ms");
+    rig.explains("receiver-not-ready", &["status 13", "queue is empty", " ms"]);
 
     let [sender, receiver] = nodes.map(|node| node.end(RC));
     receiver
@@ -104,10 +101,7 @@ fn a_send_that_finds_no_receive_waits_with_seven_retries() {
     let rig = Rig::new("");
     let [sender, receiver] = rig.pair(RC);
     sender.post(Request::send(b"early")).unwrap();
-    rig.explanation("receiver-not-ready")
-        .mentions("is waiting")
-        .mentions("queue is empty")
-        .mentions(" ms");
+    rig.explains("receiver-not-ready", &["is waiting", "queue is empty", " ms"]);
     assert!(sender.node.completions.poll().is_none());
     receiver.expect_message(8);
     let _ = sender.node.succeeded();
@@ -139,11 +133,11 @@ fn a_write_with_a_bad_key_touches_nothing_and_tells_both_ends() {
         ),
         (short.remote().key, out_of_bounds),
     ] {
-        assert_eq!(write_problem(&nodes, RemoteSlice { key, ..deregistered }), problem);
+        check_write_problem(&nodes, RemoteSlice { key, ..deregistered }, |it| it == problem);
         assert!(area.to_vec() == [0; 9000]);
         let words = format!("key {key:#x} {problem}");
         softib_integration::wait_until(&words, || {
-            rig.explanations().iter().any(|it| it.text.contains(&words))
+            !is_simulated() || rig.explanations().iter().any(|it| it.text.contains(&words))
         });
     }
 }
@@ -357,5 +351,5 @@ fn a_datagram_needs_room_for_its_header() {
     receiver.expect_message(100);
     let _ = sender.run(sender.datagram(&receiver, &[0; 100], QKEY));
     let _ = receiver.node.failed(Status::LocalLength);
-    rig.explanation("receive-length").mentions("140 bytes").mentions("has 100");
+    rig.explains("receive-length", &["140 bytes", "has 100"]);
 }

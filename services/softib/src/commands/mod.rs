@@ -18,7 +18,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use clap::Subcommand;
 use softib_runtime::{Host, Hosts};
 use softib_supervisor::{SERVE_COMMAND, SUPERVISE_COMMAND};
@@ -123,8 +123,7 @@ impl Command {
 }
 
 fn serve(name: &str) -> Result<()> {
-    let service = BLUEPRINT.services.iter().find(|service| service.name == name);
-    service.context("there is no such service")?.run().map_err(|error| anyhow!("{name}: {error}"))
+    BLUEPRINT.serve(name).map_err(|error| anyhow!("{name}: {error}"))
 }
 
 pub fn find_host(hosts: &Hosts, name: &str) -> Result<Host> {

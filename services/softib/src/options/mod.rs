@@ -2,12 +2,13 @@
 
 pub mod binding;
 pub mod capture;
+pub mod hardware;
 
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use softib_config::{Config, Link, Manager, Source, fault_plan, profile};
 use softib_runtime::capture::Filter;
@@ -32,6 +33,9 @@ pub struct FabricOptions {
     /// Take packets only from these networks [default: from anyone]
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = softib_config::parse_network)]
     allow: Vec<(IpAddr, u8)>,
+    /// Simulate nothing: SDK programs on every host use this adapter of the machine
+    #[arg(long, value_name = "NAME", conflicts_with_all = hardware::EXCLUDED)]
+    device: Option<String>,
     /// Who configures the subnet [default: builtin]
     #[arg(long, ignore_case = true)]
     sm: Option<Manager>,
@@ -76,6 +80,10 @@ impl FabricOptions {
     pub fn design(self) -> Result<Design> {
         let source = self.config.as_deref().map(Source::read).transpose()?;
         let config = source.map(Config::parse).transpose()?.unwrap_or_default();
+        if let (Some(_), Some(key)) = (&self.device, config.key_for_simulation()) {
+            bail!("the configuration sets `{key}`, which cannot be used with `--device`");
+        }
+        let real_adapter = self.device.as_deref().map(hardware::find).transpose()?;
         let link = match self.link.or(config.link) {
             Some(Link::Ib) | None => LinkLayer::InfiniBand,
             Some(Link::Roce) => LinkLayer::Roce,
@@ -101,7 +109,9 @@ impl FabricOptions {
             link,
             bind,
         )?;
+        let hosts = hosts.sharing(real_adapter.as_ref());
         let settings = Settings {
+            real_adapter,
             binding: bind.map(|address| Binding { address, allowed }),
             link,
             subnet_manager,

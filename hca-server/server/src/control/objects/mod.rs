@@ -20,9 +20,6 @@ use super::verbs::ALL_ADAPTERS;
 /// What a borrower may do: query, modify, pass on and give back.
 pub const BORROWER: Rights = Rights(1);
 
-/// The quota of the kinds that the settings do not name. Some cost the server a descriptor.
-const FIXED_QUOTA: u32 = 4096;
-
 /// An object, as found through one of the caller's handles.
 #[derive(Clone, Copy)]
 pub struct Held {
@@ -94,18 +91,13 @@ impl Turn<'_> {
     /// Gives the caller an original handle of an object.
     pub fn hold(&self, key: Key<Record>) -> Result<Handle<Record>, Refusal> {
         let kind = self.ledger.record(key).kind();
-        let quota = quota(
-            if self.is_for_the_fabric() { &Quotas::MOST } else { &self.fabric.settings.quotas },
-            kind,
-        );
+        let quotas =
+            if self.is_for_the_fabric() { &Quotas::MOST } else { &self.fabric.settings.quotas };
         let count = self.update_client(|client| {
             *client.counts.of(kind) += 1;
             *client.counts.of(kind)
         });
-        if count > quota {
-            let what = format!("of kind \"{kind}\"");
-            return Err(Refusal::QuotaExceeded { what, quota: quota.into() });
-        }
+        quotas.check(kind, count)?;
         self.ledger
             .records
             .update_field(self.step, key, field!(Record, originals), |count| *count += 1);
@@ -158,26 +150,6 @@ impl Turn<'_> {
             *count = count.wrapping_add_signed(change);
             *count
         })
-    }
-}
-
-fn quota(quotas: &Quotas, kind: ObjectKind) -> u32 {
-    match kind {
-        ObjectKind::ProtectionDomain => quotas.protection_domains,
-        ObjectKind::Address => quotas.address_handles,
-        ObjectKind::Region => quotas.memory_regions,
-        ObjectKind::Window => quotas.memory_windows,
-        ObjectKind::CompletionQueue => quotas.completion_queues,
-        ObjectKind::SharedReceiveQueue => quotas.shared_receive_queues,
-        ObjectKind::QueuePair | ObjectKind::ReservedNumber | ObjectKind::EndToEndContext => {
-            quotas.queue_pairs
-        }
-        ObjectKind::Segment
-        | ObjectKind::XrcDomain
-        | ObjectKind::DatagramDomain
-        | ObjectKind::RegionPool
-        | ObjectKind::CompletionChannel
-        | ObjectKind::SchedulingGroup => FIXED_QUOTA,
     }
 }
 

@@ -3,12 +3,11 @@
 use softib_hca_protocol::queues::Route;
 use softib_hca_protocol::{
     AddressAttributes, AddressHandle, CreateAddress, CreatedAddress, ModifyAddress, ObjectKind,
-    QueryAddress, Refusal,
+    QueryAddress, Refusal, rules,
 };
 use softib_ipc::field;
 
 use crate::control::ledger::{Uses, number_of};
-use crate::control::rules;
 use crate::control::turn::Turn;
 use crate::state::Address;
 

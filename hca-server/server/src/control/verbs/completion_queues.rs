@@ -9,7 +9,7 @@ use softib_hca_protocol::{
     CompletionChannelHandle, CompletionQueueAttributes, CompletionQueueFlags,
     CompletionQueueHandle, CreateCompletionChannel, CreateCompletionQueue, CreateSchedulingGroup,
     Features, Moderation, ModifyCompletionQueue, ObjectKind, QueryCompletionQueue, QueryVector,
-    Refusal, ResizeCompletionQueue, SchedulingGroupHandle, Vector, VectorAttributes,
+    Refusal, ResizeCompletionQueue, SchedulingGroupHandle, Vector, VectorAttributes, rules,
 };
 use softib_ipc::field;
 use softib_ipc::store::Key;
@@ -44,8 +44,7 @@ impl Turn<'_> {
         &mut self,
         call: &CreateCompletionQueue,
     ) -> Result<CompletionQueueAttributes, Refusal> {
-        let geometry = self.completion_geometry(call.entries)?;
-        self.check_completion_flags(call.flags)?;
+        let geometry = self.completion_geometry(call.entries, call.flags)?;
         let channel = call.channel.map(|channel| self.owned(channel)).transpose()?;
         let (vector, group) = self.choose_vector(call.vector)?;
         let (segment, _) = self.place_ring(call.ring, geometry)?;
@@ -82,7 +81,8 @@ impl Turn<'_> {
         call: &ResizeCompletionQueue,
     ) -> Result<CompletionQueueAttributes, Refusal> {
         self.open_adapter()?;
-        let (held, geometry) = (self.owned(call.queue)?, self.completion_geometry(call.entries)?);
+        let held = self.owned(call.queue)?;
+        let geometry = self.completion_geometry(call.entries, CompletionQueueFlags::empty())?;
         let (key, ring) = (held.row(), StoredRing::new(call.ring, geometry));
         let old = self.world.completion_ring(key.index()).cloned();
         self.move_ring(&held, old, ring, "cqe")?;
@@ -148,19 +148,12 @@ impl Turn<'_> {
         Ok(VectorAttributes { completion_queues: served.count() as u32 })
     }
 
-    fn completion_geometry(&self, entries: u32) -> Result<Geometry, Refusal> {
-        Refusal::check_range("cqe", entries, 1..=self.limits().completions)?;
-        Ok(Geometry::completion(entries))
-    }
-
-    fn check_completion_flags(&self, flags: CompletionQueueFlags) -> Result<(), Refusal> {
-        if flags.contains(CompletionQueueFlags::TIMESTAMPS) {
-            self.require(Features::TIMESTAMPS)?;
-        }
-        match flags - CompletionQueueFlags::all() {
-            unknown if unknown.is_empty() => Ok(()),
-            unknown => Err(Refusal::unsupported(format!("the completion-queue flags {unknown}"))),
-        }
+    fn completion_geometry(
+        &self,
+        entries: u32,
+        flags: CompletionQueueFlags,
+    ) -> Result<Geometry, Refusal> {
+        rules::completion_geometry(self.fabric.model.features, self.limits(), entries, flags)
     }
 
     fn check_vector(&self, vector: u32) -> Result<(), Refusal> {

@@ -1,6 +1,6 @@
 //! Attaching queue pairs to multicast groups.
 
-use softib_hca_protocol::{AttachMulticast, DetachMulticast, LinkLayer, QueuePairKind, Refusal};
+use softib_hca_protocol::{AttachMulticast, DetachMulticast, Refusal, rules};
 use softib_ipc::store::{Key, List};
 use softib_wire::{Gid, Lid};
 
@@ -14,13 +14,7 @@ impl<'a> Turn<'a> {
         let row = self.queue_pair_row(queue_pair);
         self.subject = Some(row.number);
         self.open_adapter()?;
-        if row.kind() != QueuePairKind::UnreliableDatagram {
-            return Err(Refusal::invalid("qp_type", row.kind, "be UD for multicast"));
-        }
-        let needs_lid = self.fabric.link_layer() == LinkLayer::InfiniBand;
-        if !group.is_multicast() || needs_lid && !lid.is_multicast() {
-            return Err(Refusal::NotMulticast { group, lid });
-        }
+        rules::check_group(self.fabric.link_layer(), row.kind(), group, lid)?;
         if self.find_attachment(queue_pair, group, lid).is_some() {
             return Ok(());
         }

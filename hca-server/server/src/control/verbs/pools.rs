@@ -3,13 +3,12 @@
 use softib_hca_protocol::queues::Access;
 use softib_hca_protocol::{
     CreateRegionPool, Features, FlushRegionPool, MapPooledRegion, ObjectKind, Refusal,
-    RegionAttributes, RegionPoolHandle,
+    RegionAttributes, RegionPoolHandle, rules,
 };
 use softib_ipc::field;
 use softib_ipc::store::{Key, ListHead};
 
 use crate::control::ledger::{Record, RegionPool, Uses};
-use crate::control::rules;
 use crate::control::turn::Turn;
 use crate::state::KeyKind;
 

@@ -5,7 +5,7 @@ use softib_hca_protocol::{
     Capacity, CompletionQueueFlags, CompletionQueueHandle, CreateEndToEndContext, CreateQueuePair,
     CreateQueuePairRange, CreatedEndToEndContext, CreatedQueuePair, EndToEndContextHandle,
     ObjectKind, OpenQueuePair, QueuePairFlags, QueuePairHandle, QueuePairKind, Receives, Refusal,
-    ReservedNumberHandle, RetireQueuePair, WorkQueue,
+    ReservedNumberHandle, RetireQueuePair, WorkQueue, rules,
 };
 use softib_ipc::field;
 use softib_ipc::store::Key;
@@ -14,7 +14,6 @@ use softib_wire::Qpn;
 
 use crate::control::ledger::{QueuePairNote, Record, Uses};
 use crate::control::objects::Held;
-use crate::control::rules;
 use crate::control::turn::{Change, Turn};
 use crate::state::{CompletionQueue, NUMBERS, QueuePair, StoredRing};
 

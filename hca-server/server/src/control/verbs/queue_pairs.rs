@@ -10,8 +10,8 @@ use softib_subnet::{Node, NodeId};
 use softib_wire::{Guid, Psn};
 
 use super::ALL_ADAPTERS;
+use crate::control::attributes;
 use crate::control::objects::Held;
-use crate::control::rules;
 use crate::control::turn::{Change, Turn};
 use crate::state::QueuePair;
 
@@ -75,7 +75,8 @@ impl Turn<'_> {
         let (key, step) = (held.row(), self.step);
         let old = self.queue_pair_row(key);
         let node = self.adapter_of(key)?;
-        let row = self.fabric.judge(node, |adapter| rules::modified(adapter, &old, mask, given))?;
+        let row =
+            self.fabric.judge(node, |adapter| attributes::modified(adapter, &old, mask, given))?;
         let stays_drained = old.state() == row.state() && self.is_draining(key, &old);
         if stays_drained && !(mask - AttributeMask::STATE).is_empty() {
             return Err(Refusal::StillDraining { number: old.number });
@@ -124,7 +125,7 @@ impl Turn<'_> {
                 inline_bytes: sends.max_inline.into(),
             },
             flags: row.flags,
-            attributes: rules::attributes_of(&row, send_psn, receive_psn),
+            attributes: attributes::attributes_of(&row, send_psn, receive_psn),
             draining: self.is_draining(key, &row),
             sends: posted.0,
             receives: posted.1,

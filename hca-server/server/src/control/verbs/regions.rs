@@ -3,14 +3,13 @@
 use softib_hca_protocol::queues::Access;
 use softib_hca_protocol::{
     Features, ObjectKind, PrefetchRegions, QueryRegion, Refusal, RegionAttributes, RegionHandle,
-    RegionRange, RegisterRegion, ReregisterRegion, ReserveKey, SyncRegions,
+    RegionRange, RegisterRegion, ReregisterRegion, ReserveKey, SyncRegions, rules,
 };
 use softib_ipc::store::Key;
 
 use super::memory::{Extent, PAGE_BYTES};
 use crate::control::ledger::{Record, Uses};
 use crate::control::objects::Held;
-use crate::control::rules;
 use crate::control::turn::Turn;
 use crate::state::{Backing, KeyKind, MemoryKey};
 

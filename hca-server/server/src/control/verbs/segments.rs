@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 
-use softib_hca_protocol::queues::{Geometry, Placement, Ring};
+use softib_hca_protocol::queues::{Geometry, Placement, Ring, SEGMENT_BYTES_QUOTA};
 use softib_hca_protocol::{AddSegment, AddedSegment, ObjectKind, Refusal, SegmentHandle};
 use softib_ipc::field;
 use softib_ipc::memory::{MemoryError, SharedMemory};
@@ -12,9 +12,6 @@ use crate::control::ledger::{Client, Deposit, Record, Segment, Uses, number_of};
 use crate::control::objects::Held;
 use crate::control::turn::{Change, Turn, no_descriptors};
 use crate::state::StoredRing;
-
-/// How much of the server's address space one context may take.
-const SEGMENT_BYTES_QUOTA: u64 = 1 << 40;
 
 impl Turn<'_> {
     pub fn add_segment(&mut self, call: &AddSegment) -> Result<AddedSegment, Refusal> {

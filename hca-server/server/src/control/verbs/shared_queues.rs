@@ -1,10 +1,9 @@
 //! Shared receive queues.
 
-use softib_hca_protocol::queues::Geometry;
 use softib_hca_protocol::{
     CreateSharedReceiveQueue, Features, ModifySharedReceiveQueue, ObjectKind,
     QuerySharedReceiveQueue, Refusal, Resize, SharedReceiveQueueAttributes as Attributes,
-    SharedReceiveQueueHandle,
+    SharedReceiveQueueHandle, rules,
 };
 use softib_ipc::store::Key;
 
@@ -18,10 +17,7 @@ impl Turn<'_> {
         &mut self,
         call: &CreateSharedReceiveQueue,
     ) -> Result<Attributes, Refusal> {
-        if self.limits().shared_receive_queues == 0 {
-            return Err(Refusal::unsupported("shared receive queues"));
-        }
-        let geometry = self.shared_geometry(call.work_requests, call.pieces)?;
+        let geometry = rules::shared_geometry(self.limits(), call.work_requests, call.pieces)?;
         let domain = self.owned(call.domain)?.key;
         let xrc_domain = self.owned_if(call.xrc.map(|xrc| xrc.domain))?;
         let completions = call.xrc.map(|xrc| self.owned(xrc.completion_queue)).transpose()?;
@@ -63,8 +59,11 @@ impl Turn<'_> {
         let mut row = self.state.shared_queues.get(key).unwrap_or_default();
         if let Some(Resize { work_requests, ring }) = call.resize {
             self.require(Features::RESIZE_SHARED_RECEIVE_QUEUE)?;
-            let geometry =
-                self.shared_geometry(work_requests, row.ring.geometry.max_pieces.into())?;
+            let geometry = rules::shared_geometry(
+                self.limits(),
+                work_requests,
+                row.ring.geometry.max_pieces.into(),
+            )?;
             row.ring = StoredRing::new(ring, geometry);
         }
         row.limit = call.limit.unwrap_or(row.limit);
@@ -85,12 +84,6 @@ impl Turn<'_> {
     pub fn free_shared_queue(&mut self, key: Key<SharedQueue>) {
         self.state.shared_queues.remove(self.step, key);
         self.changes.push(Change::SharedQueue(key.index()));
-    }
-
-    fn shared_geometry(&self, work_requests: u32, pieces: u32) -> Result<Geometry, Refusal> {
-        Refusal::check_range("max_wr", work_requests, 1..=self.limits().shared_work_requests)?;
-        Refusal::check_range("max_sge", pieces, 0..=self.limits().shared_pieces)?;
-        Ok(Geometry::receive(work_requests, pieces))
     }
 
     fn shared_attributes(&self, held: &Held) -> Attributes {

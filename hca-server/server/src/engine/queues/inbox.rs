@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use softib_hca_protocol::QueuePairKind;
-use softib_hca_protocol::queues::{ReceiveHeader, Ring};
+use softib_hca_protocol::queues::Ring;
 use softib_ipc::store::{Key, Step};
-use zerocopy::IntoBytes;
 
 use crate::engine::world::{Pair, SharedReceives};
 use crate::engine::{World, lock};
@@ -180,14 +179,6 @@ impl<'a> Inbox<'a> {
 
 #[inline]
 fn read_receive(ring: &Ring, position: u32, receive: &mut HeldReceive) -> bool {
-    let ReceiveHeader { id, pieces: count } = ring.read(position, 0);
-    if count > ring.geometry().max_pieces.into() {
-        return false;
-    }
-    (receive.id, receive.count) = (id, count);
-    match &mut receive.pieces[..count as usize] {
-        [piece] => *piece = ring.read(position, ReceiveHeader::BYTES),
-        pieces => ring.read_bytes(position, ReceiveHeader::BYTES, pieces.as_mut_bytes()),
-    }
-    true
+    let read = ring.read_receive(position, &mut receive.pieces);
+    read.map(|header| (receive.id, receive.count) = (header.id, header.pieces)).is_some()
 }

@@ -2,18 +2,17 @@
 
 use std::ops::Range;
 
+use softib_hca_protocol::QueuePairFlags;
 use softib_hca_protocol::queues::{
-    ATOMIC_BYTES, Access, CARRIED_BYTES, Cause, Completion, CompletionOpcode, MAX_PIECES, Piece,
-    Ring, SendFlags, SendHeader, SendOpcode, Side, Status,
+    Access, CARRIED_BYTES, Cause, Completion, CompletionOpcode, MAX_PIECES, Piece, Ring, SendFlags,
+    SendHeader, SendOpcode, Side, Status,
 };
-use softib_hca_protocol::{QueuePairFlags, QueuePairKind};
 use softib_transport::{Operation, Requests, Shape, Target, packets_for};
-use zerocopy::IntoBytes;
 
 use super::Staged;
+use crate::engine::World;
 use crate::engine::memory::Span;
 use crate::engine::world::Pair;
-use crate::engine::{Abilities, World};
 use crate::state::Purpose;
 
 /// A private, checked copy of a send work request.
@@ -34,39 +33,9 @@ impl Request {
         position: u32,
         pieces: &mut [Piece; MAX_PIECES],
     ) -> Result<Self, (Status, Cause)> {
-        const MALFORMED: (Status, Cause) = (Status::LocalOperation, Cause::Malformed);
-        let header: SendHeader = ring.read(position, 0);
-        let opcode = SendOpcode::try_from(header.opcode).map_err(|_| MALFORMED)?;
-        let (count, geometry) = (usize::from(header.count), ring.geometry());
-        let length = if header.flags.contains(SendFlags::INLINE) {
-            (count <= geometry.inline_room() && !opcode.fetches())
-                .then_some(count as u64)
-                .ok_or(MALFORMED)?
-        } else {
-            let pieces = pieces
-                .get_mut(..count)
-                .filter(|_| count <= usize::from(geometry.max_pieces))
-                .ok_or(MALFORMED)?;
-            match pieces {
-                [piece] => *piece = ring.read::<Piece>(position, SendHeader::BYTES),
-                _ => ring.read_bytes(position, SendHeader::BYTES, pieces.as_mut_bytes()),
-            }
-            pieces.iter().map(|piece| u64::from(piece.length)).sum::<u64>()
-        };
-        let is_atomic = matches!(
-            opcode,
-            SendOpcode::CompareAndSwap | SendOpcode::FetchAndAdd | SendOpcode::AtomicWrite
-        );
-        let Abilities { message_bytes: limit, atomics } = pair.abilities;
-        if !supports(pair.row.kind(), opcode) || is_atomic && !atomics {
-            Err((Status::LocalOperation, Cause::Unsupported(opcode)))
-        } else if length > u64::from(limit) {
-            Err((Status::LocalLength, Cause::TooLong { length, limit }))
-        } else if is_atomic && length != u64::from(ATOMIC_BYTES) {
-            Err((Status::LocalLength, Cause::BadAtomic { address: header.remote_address, length }))
-        } else {
-            Ok(Self { position, header, opcode, length: length as u32 })
-        }
+        let (header, opcode, length) =
+            ring.read_send(position, pair.row.kind(), pair.abilities, pieces)?;
+        Ok(Self { position, header, opcode, length })
     }
 
     #[inline]
@@ -135,17 +104,6 @@ impl Request {
     pub fn is_signalled(&self, pair: &Pair) -> bool {
         self.header.flags.contains(SendFlags::SIGNALLED)
             || pair.row.flags.contains(QueuePairFlags::SIGNAL_ALL)
-    }
-}
-
-#[inline]
-fn supports(kind: QueuePairKind, opcode: SendOpcode) -> bool {
-    use SendOpcode::*;
-    match kind {
-        QueuePairKind::ReliableConnected | QueuePairKind::XrcSend => true,
-        QueuePairKind::UnreliableConnected => !opcode.fetches() && opcode != AtomicWrite,
-        QueuePairKind::ReliableDatagram => !matches!(opcode, SendWithInvalidate | AtomicWrite),
-        _ => matches!(opcode, Send | SendWithImmediate),
     }
 }
 

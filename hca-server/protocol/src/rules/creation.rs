@@ -1,11 +1,42 @@
-//! The parts and the sizes that a new queue pair may have.
-
-use softib_hca_protocol::{
-    Capacity, CreateQueuePair, Features, Limits, QueuePairFlags, QueuePairKind as Kind, Receives,
-    Refusal,
-};
+//! The parts and the sizes that a new queue or queue pair may have.
 
 use super::require;
+use crate::queues::Geometry;
+use crate::{
+    Capacity, CompletionQueueFlags, CreateQueuePair, Features, Limits, QueuePairFlags,
+    QueuePairKind as Kind, Receives, Refusal,
+};
+
+/// Checks the size and the flags of a completion queue, and returns the shape of its ring.
+pub fn completion_geometry(
+    features: Features,
+    limits: &Limits,
+    entries: u32,
+    flags: CompletionQueueFlags,
+) -> Result<Geometry, Refusal> {
+    Refusal::check_range("cqe", entries, 1..=limits.completions)?;
+    if flags.contains(CompletionQueueFlags::TIMESTAMPS) {
+        require(features, Features::TIMESTAMPS)?;
+    }
+    match flags - CompletionQueueFlags::all() {
+        unknown if unknown.is_empty() => Ok(Geometry::completion(entries)),
+        unknown => Err(Refusal::unsupported(format!("the completion-queue flags {unknown}"))),
+    }
+}
+
+/// Checks the size of a shared receive queue, and returns the shape of its ring.
+pub fn shared_geometry(
+    limits: &Limits,
+    work_requests: u32,
+    pieces: u32,
+) -> Result<Geometry, Refusal> {
+    if limits.shared_receive_queues == 0 {
+        return Err(Refusal::unsupported("shared receive queues"));
+    }
+    Refusal::check_range("max_wr", work_requests, 1..=limits.shared_work_requests)?;
+    Refusal::check_range("max_sge", pieces, 0..=limits.shared_pieces)?;
+    Ok(Geometry::receive(work_requests, pieces))
+}
 
 /// Checks a request, and returns the capacity that it is granted.
 pub fn check_creation(

@@ -1,9 +1,10 @@
-//! Address vectors.
+//! Address vectors and multicast groups.
 
-use softib_hca_protocol::queues::Route;
-use softib_hca_protocol::{LinkLayer, Refusal};
+use softib_wire::{Gid, Lid};
 
 use super::Adapter;
+use crate::queues::Route;
+use crate::{LinkLayer, QueuePairKind, Refusal};
 
 const SERVICE_LEVEL_MASK: u8 = 0xf;
 const FLOW_LABEL_MASK: u32 = 0xf_ffff;
@@ -50,17 +51,35 @@ pub fn checked_route(adapter: &Adapter<'_>, route: &Route) -> Result<Route, Refu
     })
 }
 
+/// Checks that a queue pair of this kind can be attached to this multicast group.
+pub fn check_group(
+    link_layer: LinkLayer,
+    kind: QueuePairKind,
+    group: Gid,
+    lid: Lid,
+) -> Result<(), Refusal> {
+    if kind != QueuePairKind::UnreliableDatagram {
+        return Err(Refusal::invalid("qp_type", kind as u8, "be UD for multicast"));
+    }
+    if !group.is_multicast() || link_layer == LinkLayer::InfiniBand && !lid.is_multicast() {
+        return Err(Refusal::NotMulticast { group, lid });
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::with_test_adapter;
     use super::*;
+    use crate::{Features, Limits};
 
     #[test]
     fn a_route_needs_a_port_and_on_ethernet_a_source_gid() {
         let rule = |link_layer, port, global, source_gid_index| {
             let route = Route { port, global, source_gid_index, ..Route::default() };
-            let checked = with_test_adapter(link_layer, |adapter| checked_route(adapter, &route));
-            checked.err().map(|refusal| refusal.rule())
+            let (features, limits) = (Features::all(), &Limits::default());
+            let has_gid = &|_, index| index == 0;
+            let adapter = Adapter { ports: 2, link_layer, features, limits, gids: 8, has_gid };
+            checked_route(&adapter, &route).err().map(|refusal| refusal.rule())
         };
         assert_eq!(rule(LinkLayer::InfiniBand, 2, 0, 200), None);
         assert_eq!(rule(LinkLayer::InfiniBand, 0, 0, 0), Some("no-such-port"));

@@ -1,4 +1,4 @@
-//! What a request may ask for, as functions without state.
+//! What a request may ask for, as functions without state. Every back end applies them.
 
 mod access;
 mod attributes;
@@ -6,10 +6,11 @@ mod creation;
 mod route;
 
 pub use access::region_access;
-pub use attributes::{attributes_of, modified};
-pub use creation::check_creation;
-pub use route::{check_port, checked_route};
-use softib_hca_protocol::{Features, Limits, LinkLayer, Refusal};
+pub use attributes::{check_same_port, checked_attributes};
+pub use creation::{check_creation, completion_geometry, shared_geometry};
+pub use route::{check_group, check_port, checked_route};
+
+use crate::{Features, Limits, LinkLayer, Refusal};
 
 /// What the rules need to know about an adapter.
 pub struct Adapter<'a> {
@@ -25,11 +26,4 @@ pub struct Adapter<'a> {
 
 pub fn require(features: Features, feature: Features) -> Result<(), Refusal> {
     features.contains(feature).then_some(()).ok_or(Refusal::MissingFeature { feature })
-}
-
-#[cfg(test)]
-fn with_test_adapter<T>(link_layer: LinkLayer, test: impl FnOnce(&Adapter<'_>) -> T) -> T {
-    let limits = &super::model::limits(&Default::default());
-    let has_gid = &|_, index| index == 0;
-    test(&Adapter { ports: 2, link_layer, features: Features::all(), limits, gids: 8, has_gid })
 }

@@ -1,12 +1,13 @@
-//! The descriptor on which a client waits for a channel's events.
+//! The descriptor on which a client waits for events that stay in the server.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use softib_ipc::broker::{DepositKey, Vault};
+
+use crate::broker::{DepositKey, Vault};
 
 /// A socket that holds one byte while events wait. The server both writes and takes the byte,
-/// since it alone knows when a destroyed identifier's events are gone.
+/// since it alone knows when a destroyed object's events are gone.
 pub struct Readiness {
     ours: OwnedFd,
     theirs: OwnedFd,
@@ -15,13 +16,20 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub fn create(vault: &Vault, key: DepositKey) -> rustix::io::Result<Self> {
+    /// One that reports end of file to the client when this process ends.
+    pub fn transient() -> rustix::io::Result<Self> {
         let (ours, theirs) =
             net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         // Nothing that a client writes may come to rest in the server's end.
         net::shutdown(&ours, net::Shutdown::Read)?;
-        vault.deposit(key, &[ours.as_fd(), theirs.as_fd()])?;
         Ok(Self { ours, theirs, raised: Some(false) })
+    }
+
+    /// One that a successor can [`recover`](Self::recover).
+    pub fn create(vault: &Vault, key: DepositKey) -> rustix::io::Result<Self> {
+        let readiness = Self::transient()?;
+        vault.deposit(key, &[readiness.ours.as_fd(), readiness.theirs.as_fd()])?;
+        Ok(readiness)
     }
 
     pub fn recover(vault: &Vault, key: DepositKey) -> Option<Self> {

@@ -1,9 +1,8 @@
 //! The rights that a region may have.
 
-use softib_hca_protocol::queues::Access;
-use softib_hca_protocol::{Features, Refusal};
-
 use super::require;
+use crate::queues::Access;
+use crate::{Features, Refusal};
 
 /// The bits that an adapter ignores if it does not know them.
 const OPTIONAL: Access = Access::from_bits_retain(0x3ff << 20);

@@ -1,17 +1,13 @@
-//! A queue pair's attributes: the values that they may have, and their places in its row.
+//! The places of a queue pair's attributes in its row.
 
-use softib_hca_protocol::queues::Access;
+use softib_hca_protocol::rules::{Adapter, check_same_port, checked_attributes};
 use softib_hca_protocol::{
-    AlternatePath, AttributeMask as Mask, Features, LinkLayer, MigrationState, QueuePairAttributes,
-    QueuePairKind, QueuePairState, Refusal, check_transition,
+    AlternatePath, AttributeMask as Mask, MigrationState, QueuePairAttributes, QueuePairKind,
+    QueuePairState, Refusal, check_transition,
 };
-use softib_wire::{Psn, Qpn};
+use softib_wire::Psn;
 
-use super::{Adapter, check_port, checked_route, require};
 use crate::state::{Path, QueuePair};
-
-const MAX_TIMER: u8 = 31;
-const MAX_RETRIES: u8 = 7;
 
 /// The row as a modification leaves it. Sequence numbers are not part of the row.
 pub fn modified(
@@ -26,14 +22,15 @@ pub fn modified(
         return Err(Refusal::WrongCurrentState { assumed: given.current_state, actual: from });
     }
     check_transition(old.kind(), from, to, mask)?;
+    let given = &checked_attributes(adapter, mask, given)?;
 
     let mut row = if to == QueuePairState::Reset { without_attributes(old) } else { *old };
     row.enter(to);
     for attribute in mask {
-        set(adapter, &mut row, attribute, given)?;
+        set(&mut row, attribute, given)?;
     }
     if mask.intersects(Mask::AV | Mask::PORT) && row.path.route.port != 0 {
-        check_same_port("ah_attr.port_num", &row.path)?;
+        check_same_port("ah_attr.port_num", &row.path.route, row.path.port)?;
     }
     Ok(row)
 }
@@ -84,75 +81,30 @@ fn without_attributes(row: &QueuePair) -> QueuePair {
     }
 }
 
-fn set(
-    adapter: &Adapter<'_>,
-    row: &mut QueuePair,
-    attribute: Mask,
-    given: &QueuePairAttributes,
-) -> Result<(), Refusal> {
-    let limits = adapter.limits;
+fn set(row: &mut QueuePair, attribute: Mask, given: &QueuePairAttributes) -> Result<(), Refusal> {
     match attribute {
         Mask::EN_SQD_ASYNC_NOTIFY => row.owes_drained = given.notify_when_drained.into(),
-        Mask::ACCESS_FLAGS => row.access = given.access & (Access::REMOTE | Access::LOCAL_WRITE),
-        Mask::PKEY_INDEX => {
-            row.path.pkey_index = at_most("pkey_index", given.pkey_index, limits.pkeys - 1)?;
-        }
-        Mask::PORT => {
-            check_port(adapter, "port_num", given.port)?;
-            row.path.port = given.port;
-        }
+        Mask::ACCESS_FLAGS => row.access = given.access,
+        Mask::PKEY_INDEX => row.path.pkey_index = given.pkey_index,
+        Mask::PORT => row.path.port = given.port,
         Mask::QKEY => row.qkey = given.qkey,
-        Mask::AV => row.path.route = checked_route(adapter, &given.route)?,
+        Mask::AV => row.path.route = given.route,
         Mask::PATH_MTU => row.mtu = given.path_mtu as u8,
-        Mask::TIMEOUT => row.path.timeout = at_most("timeout", given.timeout, MAX_TIMER)?,
-        Mask::RETRY_CNT => row.retry_count = at_most("retry_cnt", given.retry_count, MAX_RETRIES)?,
-        Mask::RNR_RETRY => row.rnr_retry = at_most("rnr_retry", given.rnr_retry, MAX_RETRIES)?,
-        Mask::MIN_RNR_TIMER => {
-            row.min_rnr_timer = at_most("min_rnr_timer", given.min_rnr_timer, MAX_TIMER)?;
+        Mask::TIMEOUT => row.path.timeout = given.timeout,
+        Mask::RETRY_CNT => row.retry_count = given.retry_count,
+        Mask::RNR_RETRY => row.rnr_retry = given.rnr_retry,
+        Mask::MIN_RNR_TIMER => row.min_rnr_timer = given.min_rnr_timer,
+        Mask::MAX_QP_RD_ATOMIC => row.initiator_depth = given.initiator_depth,
+        Mask::MAX_DEST_RD_ATOMIC => row.responder_depth = given.responder_depth,
+        Mask::ALT_PATH => {
+            let AlternatePath { route, pkey_index, port, timeout } = given.alternate;
+            row.alternate = Path { route, pkey_index, port, timeout };
         }
-        Mask::MAX_QP_RD_ATOMIC => {
-            row.initiator_depth =
-                at_most("max_rd_atomic", given.initiator_depth, limits.initiator_depth)?;
-        }
-        Mask::MAX_DEST_RD_ATOMIC => {
-            row.responder_depth =
-                at_most("max_dest_rd_atomic", given.responder_depth, limits.responder_depth)?;
-        }
-        Mask::ALT_PATH => row.alternate = alternate_path(adapter, &given.alternate)?,
         Mask::PATH_MIG_STATE => set_migration(row, given.migration)?,
-        Mask::DEST_QPN => {
-            row.destination = Qpn(at_most("dest_qp_num", given.destination.0, Qpn::MULTICAST.0)?);
-        }
+        Mask::DEST_QPN => row.destination = given.destination,
         _ => {}
     }
     Ok(())
-}
-
-fn at_most<T: Copy + Default + Into<u64>>(field: &str, value: T, max: T) -> Result<T, Refusal> {
-    Refusal::check_range(field, value, T::default()..=max).map(|()| value)
-}
-
-fn alternate_path(adapter: &Adapter<'_>, given: &AlternatePath) -> Result<Path, Refusal> {
-    require(adapter.features, Features::PATH_MIGRATION)?;
-    if adapter.link_layer == LinkLayer::Ethernet {
-        let requirement = "be an InfiniBand port: Ethernet has no alternate paths";
-        return Err(Refusal::invalid("alt_port_num", given.port, requirement));
-    }
-    check_port(adapter, "alt_port_num", given.port)?;
-    let path = Path {
-        route: checked_route(adapter, &given.route)?,
-        pkey_index: at_most("alt_pkey_index", given.pkey_index, adapter.limits.pkeys - 1)?,
-        port: given.port,
-        timeout: at_most("alt_timeout", given.timeout, MAX_TIMER)?,
-    };
-    check_same_port("alt_ah_attr.port_num", &path).map(|()| path)
-}
-
-fn check_same_port(field: &str, path: &Path) -> Result<(), Refusal> {
-    if path.route.port == path.port {
-        return Ok(());
-    }
-    Err(Refusal::invalid(field, path.route.port, &format!("be the path's port, {}", path.port)))
 }
 
 fn set_migration(row: &mut QueuePair, asked: MigrationState) -> Result<(), Refusal> {
@@ -171,9 +123,9 @@ fn set_migration(row: &mut QueuePair, asked: MigrationState) -> Result<(), Refus
 #[cfg(test)]
 mod tests {
     use softib_hca_protocol::queues::Route;
-    use softib_wire::Lid;
+    use softib_hca_protocol::{Features, LinkLayer};
+    use softib_wire::{Lid, Qpn};
 
-    use super::super::with_test_adapter;
     use super::*;
 
     fn modify(
@@ -181,8 +133,11 @@ mod tests {
         mask: Mask,
         given: QueuePairAttributes,
     ) -> Result<QueuePair, String> {
-        with_test_adapter(LinkLayer::InfiniBand, |adapter| modified(adapter, row, mask, &given))
-            .map_err(|refusal| refusal.to_string())
+        let (link_layer, features) = (LinkLayer::InfiniBand, Features::all());
+        let limits = &crate::control::model::limits(&Default::default());
+        let adapter =
+            Adapter { ports: 2, link_layer, features, limits, gids: 8, has_gid: &|_, _| true };
+        modified(&adapter, row, mask, &given).map_err(|refusal| refusal.to_string())
     }
 
     fn connected(state: QueuePairState) -> QueuePair {
