@@ -137,7 +137,7 @@ impl CompletionQueue {
             }
             let waited = start.get_or_insert_with(Instant::now).elapsed();
             if waited >= timeout {
-                return Err(Error::TimedOut(timeout));
+                return self.take().ok_or(Error::TimedOut(timeout));
             } else if waited > SPIN {
                 self.context().raw().connection().check_alive()?;
                 std::thread::sleep((waited / 16).min(LONGEST_NAP));

@@ -79,6 +79,7 @@ impl Runner<'_> {
         loop {
             let (has_worked, now) = (self.work(Some(&mut watch)), clock::now());
             self.keep_time(now);
+            self.release_sleepers();
             if !watch.goes_on(has_worked, now) {
                 break;
             }

@@ -241,6 +241,7 @@ impl World {
             let client =
                 Client { doorbell: page.and_then(|page| page.owned_view(0).ok()), ..*client };
             client.set_watched(false);
+            client.hear(|slot| _ = self.changed.insert(slot));
             self.clients.replace(index, Some(client));
         }
     }

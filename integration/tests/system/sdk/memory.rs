@@ -107,6 +107,33 @@ fn a_buffer_list_looks_like_one_range() {
 }
 
 #[test]
+fn strict_mode_does_not_take_a_region_in_segments_for_unmapped() {
+    let rig = Rig::new("--strict");
+    let node = rig.node("host1");
+    drop(node.domain.register_list(&areas(&node), 0x10_0000, ALL_RIGHTS).unwrap());
+    drop(node.domain.region(5000, ALL_RIGHTS).unwrap());
+    let explanations = rig.explanations();
+    assert!(explanations.is_empty(), "{explanations:#?}");
+}
+
+#[test]
+fn a_write_arrives_whole_at_any_distance_from_its_source() {
+    let rig = Rig::new("");
+    let [requester, responder] = rig.pair(RC);
+    let message = pattern(10_000, 1);
+    let source = requester.node.domain.region(1 << 16, ALL_RIGHTS).unwrap();
+    source.area().part(..message.len()).write(0, &message);
+    for lead in [0, 1, 16, 31, 32] {
+        let target = responder.node.domain.region(1 << 16, ALL_RIGHTS).unwrap();
+        let write = Request::write(source.slice(..message.len()), target.remote().slice(lead..));
+        let _ = requester.run(write);
+        let arrived = target.area().to_vec();
+        assert!(arrived[lead..][..message.len()] == message, "{lead} bytes on");
+        assert!(arrived[lead + message.len()..].iter().all(|&byte| byte == 0));
+    }
+}
+
+#[test]
 fn a_fast_registration_lasts_until_it_is_invalidated() {
     let rig = Rig::new("");
     let [requester, responder] = rig.pair(RC);

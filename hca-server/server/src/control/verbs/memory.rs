@@ -176,7 +176,7 @@ impl Turn<'_> {
     /// On hardware the old pages would have stayed pinned, and transfers would have gone to them.
     pub fn report_if_unmapped(&mut self, region: &Held) {
         let row = self.key_row(region.row());
-        if region.record.locked_bytes == 0 {
+        if region.record.locked_bytes == 0 || row.backing.entries != 0 {
             return;
         }
         if let Err(gap @ Refusal::Unmapped { .. }) =

@@ -360,8 +360,9 @@ fn copy_mapped(copy: &Copy) {
     let (from, to, length) = (copy.from.pointer(), copy.to.pointer(), copy.from.length as usize);
     // SAFETY: both spans are mapped while the mover lives, and have the same length.
     let copy_part = |start, bytes| unsafe { ptr::copy(from.add(start), to.add(start), bytes) };
-    let lead = to.addr().wrapping_sub(from.addr()) % PAGE_BYTES;
-    if length > VECTOR_COPY_BYTES && ALIASING_LEADS.contains(&lead) {
+    let lead = to.addr().wrapping_sub(from.addr());
+    if (VECTOR_COPY_BYTES..=lead).contains(&length) && ALIASING_LEADS.contains(&(lead % PAGE_BYTES))
+    {
         for start in (0..length).step_by(VECTOR_COPY_BYTES) {
             copy_part(start, VECTOR_COPY_BYTES.min(length - start));
         }
