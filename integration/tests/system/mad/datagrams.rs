@@ -79,11 +79,14 @@ fn qp1_answers_each_request_once_while_the_servers_are_killed() {
     let fabric = Fabric::for_this_process("");
     let asker = Asker::new(&fabric);
     let killer = fabric.keep_killing(&["mad", "mad", "hca"]);
-    // More requests than QP1 has buffers.
-    (0..)
-        .take_while(|number| *number < 600 || killer.kills() < 6)
-        .for_each(|number| asker.ask(number));
+    let mut asked = 0;
+    while killer.kills() < 12 {
+        asker.ask(asked);
+        asked += 1;
+    }
     killer.stop();
+    // More requests than QP1 has buffers.
+    (asked..asked + 600).for_each(|number| asker.ask(number));
 }
 
 #[test]
