@@ -322,7 +322,7 @@ fn a_process_cannot_heap_up_events_over_its_identifiers() {
     let ids = [end.id(), end.id()];
     let destination = address("192.0.2.1:1");
     let fail_to_resolve = |id| end.call(ResolveAddress { id, source: None, destination });
-    (0..4096 + 2).for_each(|count| drop(fail_to_resolve(ids[count % 2]).unwrap()));
+    (0..4096 + 2).for_each(|count| _ = fail_to_resolve(ids[count % 2]).unwrap());
     assert_eq!(refusal(fail_to_resolve(ids[0])).errno(), Errno::NOMEM);
     rig.kill("cm");
     assert_eq!(refusal(fail_to_resolve(ids[1])).errno(), Errno::NOMEM);
