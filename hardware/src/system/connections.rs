@@ -189,7 +189,13 @@ impl Identifier {
         })
     }
 
+    /// Some of the library's calls look at the adapter without asking whether there is one.
+    fn require_adapter(&self, call: &'static str) -> Result<()> {
+        self.adapter().map(drop).ok_or(Failure { call, errno: Errno::INVAL })
+    }
+
     pub fn resolve_route(&mut self, milliseconds: u32) -> Result<()> {
+        self.require_adapter("rdma_resolve_route")?;
         let timeout = milliseconds.try_into().unwrap_or(c_int::MAX);
         // SAFETY: as in `bind`.
         check("rdma_resolve_route", unsafe { rdma_resolve_route(self.raw.get(), timeout) })
@@ -229,12 +235,14 @@ impl Identifier {
     }
 
     pub fn connect(&mut self, parameters: &Parameters, private_data: &[u8]) -> Result<()> {
+        self.require_adapter("rdma_connect")?;
         let mut parameters = parameters_to_c("rdma_connect", parameters, private_data)?;
         // SAFETY: as in `bind`.
         check("rdma_connect", unsafe { rdma_connect(self.raw.get(), &mut parameters) })
     }
 
     pub fn accept(&mut self, parameters: &Parameters, private_data: &[u8]) -> Result<()> {
+        self.require_adapter("rdma_accept")?;
         let mut parameters = parameters_to_c("rdma_accept", parameters, private_data)?;
         // SAFETY: as in `bind`.
         check("rdma_accept", unsafe { rdma_accept(self.raw.get(), &mut parameters) })
@@ -255,15 +263,9 @@ impl Identifier {
     }
 
     pub fn disconnect(&mut self) -> Result<()> {
-        // SAFETY: as in `bind`. The library looks at the adapter, so there must be one.
-        let status = unsafe {
-            if (*self.raw.get()).verbs.is_null() {
-                libc::EINVAL
-            } else {
-                rdma_disconnect(self.raw.get())
-            }
-        };
-        check("rdma_disconnect", status)
+        self.require_adapter("rdma_disconnect")?;
+        // SAFETY: as in `bind`.
+        check("rdma_disconnect", unsafe { rdma_disconnect(self.raw.get()) })
     }
 
     /// Says that data has come on a connection that was not yet known to be established.
