@@ -6,13 +6,8 @@
 //! server until [`TakeEvent`] asks for them, so that destroying or moving an identifier can take
 //! its events along.
 
-/// Types that travel in requests and replies.
-macro_rules! messages {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-        $item
-    )*};
-}
+#[macro_use(messages)]
+extern crate softib_ipc;
 
 /// Messages that can be stored too.
 macro_rules! plain {

@@ -7,13 +7,8 @@
 //!
 //! Numbers of flags and enumerations equal those of the DAT 2.0 headers.
 
-/// Types that travel in requests and replies.
-macro_rules! messages {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-        $item
-    )*};
-}
+#[macro_use(messages)]
+extern crate softib_ipc;
 
 /// Messages that can be stored too.
 macro_rules! plain {

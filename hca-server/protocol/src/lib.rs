@@ -1,5 +1,8 @@
 //! What the HCA server and its clients say to one another.
 
+#[macro_use(messages)]
+extern crate softib_ipc;
+
 mod control;
 pub mod queues;
 pub mod rules;

@@ -1,5 +1,14 @@
 //! A protocol's list of calls.
 
+/// Types that travel in requests and replies.
+#[macro_export]
+macro_rules! messages {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+        $item
+    )*};
+}
+
 /// From lines of `Call -> Output,` makes a protocol's `Request` and `Reply`, and its trait `Call`,
 /// which ties each request to the type of its answer.
 #[macro_export]

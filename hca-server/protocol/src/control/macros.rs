@@ -1,12 +1,4 @@
-//! Shorthand for the three shapes that every control message is made of.
-
-/// Types that travel in requests and replies.
-macro_rules! messages {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-        $item
-    )*};
-}
+//! Shorthand for shapes that control messages share.
 
 /// An enumeration with fixed numbers and, for each, the name that messages call it by.
 macro_rules! numbered {
