@@ -32,7 +32,8 @@ fn an_open_adapter_is_removed_only_by_force() {
 
     fabric.softib("device remove host1 softib0 --force").succeeds();
     watcher.wait_for_output("IBV_EVENT_DEVICE_FATAL");
-    assert!(!fabric.softib("device list").succeeds().stdout.contains("host1"));
+    let left: Vec<serde_json::Value> = fabric.softib("device list --json").succeeds().json();
+    assert!(!left.is_empty() && left.iter().all(|adapter| adapter["host"] == "host2"), "{left:?}");
 }
 
 #[test]

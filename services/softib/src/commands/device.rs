@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
 use clap::Subcommand;
+use serde::Serialize;
 use softib_sdk::{Error, Fabric, Host, Refusal};
 
 use super::find_host;
@@ -12,7 +13,10 @@ use crate::text::{self, suggestion};
 #[derive(Subcommand)]
 pub enum Device {
     /// List every host's adapters
-    List,
+    List {
+        #[arg(long)]
+        json: bool,
+    },
     /// Plug an adapter into a host, cable it to a switch, and print its name
     Add {
         host: String,
@@ -37,7 +41,7 @@ impl Device {
         let hosts = fabric.location().hosts()?;
         let host = |name: &str| anyhow::Ok(fabric.host(&find_host(&hosts, name)?.name)?);
         match self {
-            Self::List => list(hosts.iter().map(|it| host(&it.name))),
+            Self::List { json } => list(hosts.iter().map(|it| host(&it.name)), json),
             Self::Add { host: place, name, ports } => {
                 let adapter = host(&place)?.add_adapter(name.as_deref(), ports)?;
                 Ok(writeln!(io::stdout(), "{}", adapter.name)?)
@@ -47,14 +51,30 @@ impl Device {
     }
 }
 
-fn list(hosts: impl Iterator<Item = Result<Host>>) -> Result<()> {
-    let mut rows = Vec::new();
+#[derive(Serialize)]
+struct Listed {
+    host: String,
+    device: String,
+    guid: String,
+    ports: u8,
+}
+
+fn list(hosts: impl Iterator<Item = Result<Host>>, json: bool) -> Result<()> {
+    let mut listed = Vec::new();
     for host in hosts {
         let host = host?;
-        rows.extend(host.adapters()?.into_iter().map(|adapter| {
-            [host.name().into(), adapter.name, adapter.guid.to_string(), adapter.ports.to_string()]
+        listed.extend(host.adapters()?.into_iter().map(|adapter| Listed {
+            host: host.name().into(),
+            device: adapter.name,
+            guid: adapter.guid.to_string(),
+            ports: adapter.ports,
         }));
     }
+    if json {
+        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&listed)?)?);
+    }
+    let row = |it: Listed| [it.host, it.device, it.guid, it.ports.to_string()];
+    let rows: Vec<_> = listed.into_iter().map(row).collect();
     Ok(io::stdout().write_all(text::table(["HOST", "DEVICE", "GUID", "PORTS"], rows).as_bytes())?)
 }
 
