@@ -141,7 +141,7 @@ pub struct Event {
     pub agent: AgentHandle,
     pub address: Address,
     pub kind: EventKind,
-    /// Nonzero if the queue was full: no event follows until the client asks to resume.
+    /// Nonzero if more may wait in the server, which holds them until the client asks to resume.
     pub pauses: u16,
     /// The bytes of the whole message; zero in each segment but the last.
     pub length: u32,

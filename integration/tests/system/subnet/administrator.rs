@@ -1,7 +1,8 @@
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use softib_integration::{DEADLINE, Fabric, Sandbox, wait_until};
 use softib_sdk::Location;
-use softib_sdk::mad::{Address, Agent, Port, Retries, Role};
+use softib_sdk::mad::{Address, Agent, Expect, Outgoing, Port, Retries, Role};
+use softib_wire::mad::rmpp::{RmppHeader, RmppType};
 use softib_wire::mad::smp::{self, LinearForwardingTable};
 use softib_wire::mad::{Attribute, Class, Mad, Method, Part, Status};
 use softib_wire::sa::*;
@@ -220,6 +221,57 @@ fn a_long_reply_arrives_whole_when_the_manager_is_killed_in_the_middle() {
         assert!(asker.join().unwrap() == whole);
     });
     assert_eq!(rig.list(NodeRecord { lid: Lid(1), ..NodeRecord::default() }, 1).len(), 1);
+}
+
+#[test]
+fn a_flood_of_queries_holds_up_only_its_sender() {
+    const FLOOD: u64 = 300;
+    let rig = Rig::new();
+    let service = ServiceRecord { gid: rig.gid(1), ..ServiceRecord::default() };
+    let hosts = softib_sdk::Fabric::at(Location::at(rig.fabric.directory())).unwrap();
+    let host = hosts.host("host1").unwrap();
+    let address = Address::general_services(rig.port.id(), rig.manager);
+    let send = |queries: Vec<Mad>, expect| {
+        let client = softib_sdk::mad::connect(&host).unwrap();
+        let registration = rig.port.registration(Class::SUBNET_ADMINISTRATION, Role::REQUESTER);
+        let agent = client.register(&registration).unwrap().agent;
+        let outgoing = |query| Outgoing::new(agent, address, expect, query);
+        client.send_all(queries.into_iter().map(outgoing)).unwrap();
+        // The reply to a call comes after the server has dealt with all that was posted.
+        client.statistics(None).unwrap();
+        client
+    };
+
+    let pid = rig.fabric.service("sm").pid.unwrap() as i32;
+    let manager = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
+    pidfd_send_signal(&manager, Signal::STOP).unwrap();
+    wait_until("the manager to stop", || {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/stat"));
+        status.map_or(true, |status| status.contains(") T "))
+    });
+    let register = |id| request(Method::SET, &ServiceRecord { id, ..service }, 0b11, id);
+    let _flooder = send((0..FLOOD).map(register).collect(), Expect::Nothing);
+    rig.fabric.kill("mad");
+    let list = request(Method::GET_TABLE, &service, 0, 0);
+    let other = send(vec![list], Expect::response(DEADLINE, 0));
+    _ = pidfd_send_signal(&manager, Signal::CONT);
+
+    let answer = other.wait(Some(DEADLINE)).unwrap().unwrap();
+    let served_before = table::<ServiceRecord>(answer.bytes()).count();
+    // The supervisor replaces a server that stays stopped, and its successor begins on the flood.
+    let was_replaced = rig.fabric.service("sm").pid != Some(pid as u32);
+    assert!(served_before <= 9 || was_replaced, "{served_before} queries came first");
+    wait_until("the whole flood to be served", || rig.list(service, 0).len() == FLOOD as usize);
+}
+
+#[test]
+fn a_query_of_many_segments_gets_one_response() {
+    let rig = Rig::new();
+    let query = request(Method::GET_MULTI, &PathRecord::default(), 0, 0);
+    let long = [&query.with(&RmppHeader::new(RmppType::DATA)).0[..], &[0; 5000]].concat();
+    let address = Address::general_services(rig.port.id(), rig.manager);
+    let response = rig.agent.request(address, &long, PATIENT).unwrap();
+    assert_eq!(response.mad.header().status, Status::UNSUPPORTED_METHOD);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Clients, their agents and their transactions.
 //!
 //! A MAD goes from `sending` through `passage` to `receiving`, and then to the node's own agents
-//! (`nodes`), to one end of a transfer (`transfers`, `receptions`), or to a client (`delivery`).
+//! (`nodes`), to one end of a transfer (`transfers`, `receptions`), or to a client (`delivery`,
+//! and for the built-in administrator `turns`).
+//!
 //! Nothing here undoes a step: a request is checked in full before it changes anything.
 
 mod delivery;
@@ -15,6 +17,7 @@ mod routing;
 mod sending;
 mod timers;
 mod transfers;
+mod turns;
 
 use rustc_hash::FxHashMap;
 use softib_ipc::broker::Vault;
@@ -29,7 +32,7 @@ use softib_wire::mad::{Class, TrapNumber};
 use self::timers::{Timer, Timers};
 use crate::gateway::Gateway;
 use crate::link::Link;
-use crate::state::{AgentRow, Identity, Reception, State, Transaction, Trap};
+use crate::state::{AgentRow, Identity, Line, Reception, State, Transaction, Trap};
 
 /// What the server works with, besides its store.
 pub struct Surroundings<'a> {
@@ -55,6 +58,8 @@ pub struct Server<'a> {
     transactions: FxHashMap<Identity, Key<Transaction>>,
     receptions: FxHashMap<Identity, Key<Reception>>,
     traps: FxHashMap<(PortId, TrapNumber), Key<Trap>>,
+    /// By receiver and sender.
+    lines: FxHashMap<(ClientId, ClientId), Key<Line>>,
     timers: Timers,
 }
 
@@ -94,6 +99,7 @@ impl<'a> Server<'a> {
             transactions: state.transactions.iter().map(|(key, row)| (row.identity, key)).collect(),
             receptions: state.receptions.iter().map(|(key, row)| (row.identity, key)).collect(),
             traps: state.traps.iter().map(|(key, row)| ((row.port, row.number), key)).collect(),
+            lines: state.lines.iter().map(|(key, row)| ((row.receiver, row.sender), key)).collect(),
             timers: Timers::of(state),
         };
         for (client, _) in clients {

@@ -28,7 +28,9 @@ impl Server<'_> {
         let outcome = if self.needs_gateway(from, to) {
             self.send_through_gateway(from, to, &mad)
         } else {
-            self.link.carry(from, to, &mut mad).map(|passage| self.complete_passage(&passage, &mad))
+            let sender = client.unwrap_or(ClientId::NONE);
+            let passage = self.link.carry(from, to, &mut mad);
+            passage.map(|passage| self.complete_passage(sender, &passage, &mad))
         };
         match outcome {
             Err(cause) if client.is_some() => self.explain_drop(to, &mad, &cause),
@@ -63,7 +65,7 @@ impl Server<'_> {
         let Some(datagrams) = self.gateway.take(self.step, self.subnet) else { return false };
         for datagram in datagrams {
             match datagram {
-                Datagram::Mad(arrival, mad) => self.receive(arrival, &mad),
+                Datagram::Mad(arrival, mad) => self.receive(ClientId::NONE, arrival, &mad),
                 Datagram::Misfit(port, length) => {
                     self.drop_malformed(port, format_args!("it has {length} bytes, not 256"))
                 }
@@ -72,14 +74,15 @@ impl Server<'_> {
         true
     }
 
-    fn complete_passage(&mut self, passage: &Passage, mad: &Mad) {
+    fn complete_passage(&mut self, sender: ClientId, passage: &Passage, mad: &Mad) {
         for _ in 0..passage.copies {
             if passage.delay == 0 {
-                self.receive(passage.arrival, mad);
+                self.receive(sender, passage.arrival, mad);
                 continue;
             }
             let parcel = Parcel {
                 deadline: clock::now().saturating_add(passage.delay),
+                sender,
                 arrival: passage.arrival,
                 mad: *mad,
                 reserved: 0,
@@ -94,7 +97,7 @@ impl Server<'_> {
     pub(super) fn deliver_parcel(&mut self, key: Key<Parcel>) {
         if let Some(parcel) = self.state.parcels.remove(self.step, key) {
             self.timers.change(Timer::Parcel(key.to_bits()), parcel.deadline, 0);
-            self.receive(parcel.arrival, &parcel.mad);
+            self.receive(parcel.sender, parcel.arrival, &parcel.mad);
         }
     }
 

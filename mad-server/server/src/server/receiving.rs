@@ -1,5 +1,6 @@
 //! What becomes of a MAD that has reached a port.
 
+use softib_ipc::channel::ClientId;
 use softib_ipc::store::Key;
 use softib_mad_protocol::{Address, EventKind, PortId};
 use softib_runtime::{Explanation, Severity};
@@ -18,6 +19,8 @@ use crate::state::{Expectation, Identity, Phase, Transaction};
 pub struct Incoming<'a> {
     pub mad: &'a Mad,
     pub header: Header,
+    /// None if a node's agent sent it, or it came through the gateway.
+    pub sender: ClientId,
     /// Where it came from.
     pub address: Address,
     pub queue_pair: QueuePair,
@@ -36,11 +39,17 @@ impl Incoming<'_> {
 }
 
 impl Server<'_> {
-    pub(super) fn receive(&mut self, mut arrival: Arrival, mad: &Mad) {
+    pub(super) fn receive(&mut self, sender: ClientId, mut arrival: Arrival, mad: &Mad) {
         let Some(entry) = self.subnet.port(arrival.entry) else { return };
         let Some(queue_pair) = self.admit(entry.end_port(), &mut arrival) else { return };
-        let incoming =
-            Incoming { mad, header: mad.header(), address: arrival.address, queue_pair, entry };
+        let incoming = Incoming {
+            mad,
+            header: mad.header(),
+            sender,
+            address: arrival.address,
+            queue_pair,
+            entry,
+        };
         let Header { base_version, class, .. } = incoming.header;
         if base_version != BASE_VERSION
             || !class.is_valid()
@@ -137,10 +146,14 @@ impl Server<'_> {
             (_, Some(agent)) if incoming.header.is_response() => {
                 self.receive_response(incoming, &agent, transaction)
             }
-            (_, Some(agent)) => self.deliver(
-                agent.client,
-                &agent.event(EventKind::UNSOLICITED, incoming.address, *incoming.mad),
-            ),
+            (_, Some(agent)) => {
+                let event = agent.event(EventKind::UNSOLICITED, incoming.address, *incoming.mad);
+                if agent.senders_take_turns != 0 {
+                    self.deliver_in_turn(agent.client, incoming.sender, &event);
+                } else {
+                    self.deliver(agent.client, &event);
+                }
+            }
             (_, None) if is_answer => {
                 self.count(incoming.port(), None, |counts| &mut counts.unclaimed)
             }

@@ -162,8 +162,13 @@ impl Server<'_> {
             if row.transaction.is_none() { EventKind::UNSOLICITED } else { EventKind::RESPONSE };
         let length = if let Progress::Message(length) = progress { length as u32 } else { 0 };
         let segment = Event { length, ..agent.event(kind, incoming.address, *incoming.mad) };
-        self.hold(agent.client, &mut row.segments, &segment)
-            .map_err(|_| RmppStatus::RESOURCES_EXHAUSTED)?;
+        // No query that the administrator serves is long, so the last segment stands for one that is,
+        // and no sender can use up the room for its answers. The first is kept to address an abort.
+        let comes_in_turn = agent.senders_take_turns != 0;
+        if !comes_in_turn || row.segments.is_empty() {
+            self.hold(agent.client, &mut row.segments, &segment)
+                .map_err(|_| RmppStatus::RESOURCES_EXHAUSTED)?;
+        }
         let deadline = clock::after(PATIENCE).min(row.give_up);
         self.timers.change(Timer::Reception(key.to_bits()), row.deadline, deadline);
         let message = row.receiver.is_complete().then(|| std::mem::take(&mut row.segments));
@@ -173,7 +178,12 @@ impl Server<'_> {
             self.state.terminating().push_back(self.step, key);
             self.change_usage(agent.client, |usage| usage.receptions -= 1);
             self.remove_transaction(row.transaction);
-            self.deliver_held(agent.client, message);
+            if comes_in_turn {
+                self.release(agent.client, message);
+                self.deliver_in_turn(agent.client, incoming.sender, &segment);
+            } else {
+                self.deliver_held(agent.client, message);
+            }
         }
         Ok(())
     }

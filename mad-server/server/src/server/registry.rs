@@ -97,6 +97,8 @@ impl Server<'_> {
                 return Err(Refusal::UnknownPKey(pkey));
             }
         }
+        let is_built_in_administrator =
+            badge.service.is_some() && class == Class::SUBNET_ADMINISTRATION && role == Role::AGENT;
         Ok(AgentRow {
             port,
             class,
@@ -111,6 +113,7 @@ impl Server<'_> {
             },
             rmpp: registration.rmpp.into(),
             on_demand: registration.on_demand.into(),
+            senders_take_turns: is_built_in_administrator.into(),
             ..AgentRow::new_zeroed()
         })
     }

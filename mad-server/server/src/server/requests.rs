@@ -58,7 +58,10 @@ impl<'a> Server<'a> {
                 mads.iter().for_each(|outgoing| self.send(client, badge, outgoing))
             }
             Request::AbandonMessage => self.release(client, self.take_staged(client)),
-            Request::Resume => self.resume_queue(client),
+            Request::Resume => {
+                self.resume_queue(client);
+                self.serve_lines(client);
+            }
             Request::ClaimManagerPort(port) => {
                 self.claim_manager_port(client, self.port_for(badge, port)?)?
             }
@@ -77,6 +80,7 @@ impl<'a> Server<'a> {
         while let Some(capability) = self.state.capabilities.release_newest(self.step, client) {
             self.remove_agent(capability.key());
         }
+        self.dissolve_lines(client);
         let row = self.state.clients.get(client.index());
         let mut claim = row.manager_port;
         while let Some(id) = claim.checked_sub(1) {

@@ -37,6 +37,7 @@ pub struct State {
     pub traps: Table<Trap>,
     pub packets: Packets,
     pub parcels: Table<Parcel>,
+    pub lines: Table<Line>,
     pub gateway: GatewayState,
 }
 
@@ -55,6 +56,7 @@ impl State {
             traps: layout.table(TRAPS),
             packets: Packets::new(layout, PACKETS),
             parcels: layout.table(PARCELS),
+            lines: layout.table(MAX_CLIENTS),
             gateway: GatewayState::new(layout),
         }
     }
@@ -67,6 +69,11 @@ impl State {
     pub fn responses_of(&self, client: ClientId) -> List<'_, Transaction> {
         let head = self.clients.value(client.index(), field!(ClientRow, responses));
         List::new(head, &self.transactions, field!(Transaction, among_responses))
+    }
+
+    pub fn lines_of(&self, receiver: ClientId) -> List<'_, Line> {
+        let head = self.clients.value(receiver.index(), field!(ClientRow, lines));
+        List::new(head, &self.lines, field!(Line, links))
     }
 
     /// The agent's unfinished receptions.

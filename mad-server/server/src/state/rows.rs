@@ -23,11 +23,35 @@ pub struct ClientRow {
     pub staged: Chain,
     /// Its responses that are on their way out as transfers, the longest stalled first.
     pub responses: ListHead,
+    /// The lines of queries for it, the one whose turn is next first.
+    pub lines: ListHead,
+    pub turns: Turns,
     pub usage: Usage,
     /// The last port that it has claimed for a subnet manager, plus one.
     pub manager_port: u32,
     pub is_open: u32,
     pub is_paused: u32,
+}
+
+/// Counts of the queries that come to a client in turns.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Turns {
+    /// Put into its queue since it last asked for more.
+    pub given: u32,
+    /// In all its lines.
+    pub waiting: u32,
+}
+
+/// One sender's queries that wait for their turn; never empty.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Line {
+    pub receiver: ClientId,
+    pub sender: ClientId,
+    pub links: Links,
+    pub queries: Chain,
+    pub reserved: u32,
 }
 
 /// How much of its limits a client has used.
@@ -67,7 +91,9 @@ pub struct AgentRow {
     pub role: Role,
     pub rmpp: u8,
     pub on_demand: u8,
-    pub reserved: [u8; 7],
+    /// Nonzero for the built-in administrator.
+    pub senders_take_turns: u8,
+    pub reserved: [u8; 6],
 }
 
 impl AgentRow {
@@ -229,6 +255,7 @@ pub struct Reception {
 #[repr(C)]
 pub struct Parcel {
     pub deadline: u64,
+    pub sender: ClientId,
     pub arrival: Arrival,
     pub reserved: u32,
     pub mad: Mad,

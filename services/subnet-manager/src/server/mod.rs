@@ -181,8 +181,8 @@ impl Server<'_> {
         for _ in 0..BATCH {
             let Some(event) = self.next_query()? else { break };
             self.query = event;
-            // Each segment of a long message has its headers, so the last one stands for it.
-            let is_query = event.kind == EventKind::UNSOLICITED && event.length != 0;
+            // Of a long message the MAD server passes on only the last segment, which has its headers.
+            let is_query = event.kind == EventKind::UNSOLICITED;
             if let Some(manager) = self.manager_at(event.address.port).filter(|_| is_query) {
                 manager.handle_query(now, event.address, &event.mad);
                 self.store_and_reply()?;
