@@ -17,7 +17,7 @@ use softib_wire::mad::{Class, Mad};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Deposit;
-use crate::manager::{Outgoing, Way, pkey_index};
+use crate::manager::{Outgoing, Way, path_bits, pkey_index};
 
 /// A question is repeated after this long, so that one lost packet does not fail it.
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -98,7 +98,7 @@ impl<'a> PostOffice<'a> {
         address.service_level = path.service_level;
         let Some(port) = self.subnet.port(port) else { return address };
         address.pkey_index = pkey_index(port, path.pkey).unwrap_or(0);
-        address.path_bits = (path.local_lid.0 & ((1 << port.settings().lmc) - 1)) as u8;
+        address.path_bits = path_bits(port, &path);
         if !path.is_global() {
             return address;
         }

@@ -161,6 +161,8 @@ rows! {
         pub gid: Gid,
         pub route: Route,
         pub port: PortId,
+        /// The first to join, against whose quota the questions about it count.
+        pub founder: Process,
         pub qkey: QKey,
         pub pkey: PKey,
         pub join_state: u8,
@@ -176,16 +178,15 @@ bitflags::bitflags! {
         const REUSE_ADDRESS = 1 << 2;
         const OWN_FAMILY_ONLY = 1 << 3;
         const FAMILY_CHOSEN = 1 << 4;
-        const TYPE_OF_SERVICE = 1 << 5;
-        const ACK_TIMEOUT = 1 << 6;
-        const ROUTED = 1 << 7;
-        const ALTERNATE_PATH = 1 << 8;
-        const LENT = 1 << 9;
-        const SHARES_RECEIVES = 1 << 10;
-        const NOTIFICATIONS_HELD = 1 << 11;
-        const FLUSHED = 1 << 12;
+        const ACK_TIMEOUT = 1 << 5;
+        const ROUTED = 1 << 6;
+        const ALTERNATE_PATH = 1 << 7;
+        const LENT = 1 << 8;
+        const SHARES_RECEIVES = 1 << 9;
+        const NOTIFICATIONS_HELD = 1 << 10;
+        const FLUSHED = 1 << 11;
         /// The client has been told that its port lost the local GID.
-        const GID_LOST = 1 << 13;
+        const GID_LOST = 1 << 12;
     }
 }
 

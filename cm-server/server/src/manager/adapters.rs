@@ -1,12 +1,11 @@
 //! What the HCA server reports: changed ports, removed adapters, and events of lent queue pairs.
 
-use softib_cm_protocol::{EventKind, Notice, RejectReason};
-use softib_connection::Event as ConnectionEvent;
+use softib_cm_protocol::{EventKind, Notice};
 use softib_hca_protocol::{Event, EventKind as Happening};
 use softib_wire::Lid;
 
-use super::{Manager, now};
-use crate::tables::{ConnectionKey, Flags, Id, IdKey, Phase, WaitingEvent};
+use super::Manager;
+use crate::tables::{Flags, Id, IdKey, Phase, WaitingEvent};
 
 impl Manager<'_> {
     /// Tells whether [`Self::review_identifiers`] is due, which can wait for further events.
@@ -47,19 +46,6 @@ impl Manager<'_> {
         self.give_back(&mut id);
         self.save(key, &id);
         self.abort_connection(id.connection);
-    }
-
-    /// Ends a connection however far it has come: by a reject, or else by a disconnect.
-    pub(super) fn abort_connection(&mut self, key: ConnectionKey) {
-        let Some(mut row) = self.tables.connections.get(key) else { return };
-        match row.connection.reject(now(), RejectReason::TIMEOUT, &[]) {
-            Ok(mut outcome) => {
-                outcome.event = Some(ConnectionEvent::Rejected);
-                let sent = outcome.transmit;
-                self.conclude(key, &row, outcome, sent.as_ref());
-            }
-            Err(_) => self.end_connection(key),
-        }
     }
 
     /// Compares each identifier with its port, and reports what it has not been told.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use softib_cm_protocol::Path;
+use softib_cm_protocol::{Path, Process};
 use softib_ipc::Trace;
 use softib_ipc::memory::clock;
 use softib_runtime::SubnetManager;
@@ -13,7 +13,7 @@ use softib_wire::mad::{Header, Mad, Status};
 use softib_wire::{Lid, PKey, sa};
 
 use super::routes::Ends;
-use super::{Manager, Outgoing, Way};
+use super::{Manager, Outgoing, Resource, Way};
 use crate::tables::GroupKey;
 
 /// The built-in manager is replaced when it dies or stalls, and no client should notice that.
@@ -32,8 +32,8 @@ pub struct Failure {
 }
 
 pub struct Questions {
-    /// By the low half of their transaction IDs, with the way to the administrator.
-    open: FxHashMap<u32, (Question, Way)>,
+    /// By the low half of their transaction IDs, with the way there and who is charged.
+    open: FxHashMap<u32, (Question, Way, Process)>,
     last: u32,
 }
 
@@ -48,6 +48,7 @@ impl Manager<'_> {
     /// Sends `mad` from `port`. Its answer, or its failure, may be dealt with before this returns.
     pub(super) fn ask(
         &mut self,
+        process: Process,
         port: PortId,
         question: Question,
         mut mad: Mad,
@@ -64,7 +65,8 @@ impl Manager<'_> {
         let patience = if is_certain { patience.max(BUILT_IN_PATIENCE) } else { patience };
         self.questions.last = self.questions.last.wrapping_add(1);
         mad.update(|header: &mut Header| header.transaction = self.questions.last.into());
-        self.questions.open.insert(self.questions.last, (question, way));
+        self.questions.open.insert(self.questions.last, (question, way, process));
+        self.usage.add(process, Resource::Question);
         self.outbox.push_back(Outgoing {
             way,
             mad,
@@ -92,12 +94,14 @@ impl Manager<'_> {
         Ok(Way { port: id, path })
     }
 
-    /// `mad` is the answer if there `is_answered`, and else the question.
+    /// `mad` is the answer if `is_answered`, and else the question.
     pub fn handle_answer(&mut self, mad: &Mad, is_answered: bool) {
         let Header { transaction, status, .. } = mad.header();
-        let Some((question, way)) = self.questions.open.remove(&(transaction as u32)) else {
+        let Some((question, way, process)) = self.questions.open.remove(&(transaction as u32))
+        else {
             return;
         };
+        self.usage.remove(process, Resource::Question);
         let failure = |errno, cause: String| {
             let cause = format!("the subnet administrator at LID {} {cause}", way.path.remote_lid);
             Err(Failure { errno, cause })

@@ -12,7 +12,7 @@ use softib_wire::{Guid, Layout, Mtu, PKey, Qpn};
 use zerocopy::FromZeros;
 
 use super::addresses::tie;
-use super::connections::{Name, Peer};
+use super::directory::{Name, Peer};
 use super::{Manager, Way, now};
 use crate::tables::{ConnectionKey, ConnectionRow, Flags, Id, IdKey, Phase, WaitingEvent};
 

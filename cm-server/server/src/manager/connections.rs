@@ -1,101 +1,33 @@
-//! Stored connections: finding them, timing them, and acting on what their state machine says.
+//! Stored connections: making them, timing them, and acting on what their state machine says.
 
-use std::collections::BTreeSet;
-
-use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use softib_cm_protocol::{EventKind, LookupStatus, Path, Refusal};
-use softib_connection::{Connection, Event, Identity, Instant, Outcome, State};
+use softib_cm_protocol::{EventKind, LookupStatus, Process, RejectReason};
+use softib_connection::{Connection, Event, Identity, Outcome, State};
 use softib_ipc::Trace;
-use softib_subnet::NodeId;
 use softib_wire::cm::{Message, Packet};
-use softib_wire::{Gid, Guid, Psn, Qpn};
+use softib_wire::{Guid, Psn};
 
-use super::{Manager, Outgoing, Result, Way, now};
+use super::directory::Name;
+use super::{Manager, Outgoing, Resource, Result, Way, now};
 use crate::tables::{ConnectionKey, ConnectionRow, Flags, Id, IdKey, WaitingEvent};
 
 const TIMEOUTS_PER_TURN: usize = 32;
 
-/// The ways in which a packet can name a connection.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Name {
-    Local(u32),
-    /// At a node: the peer's adapter, and its communication ID.
-    Remote(NodeId, Peer, u32),
-    /// At a node: the peer's adapter, and the queue pair that it has connected.
-    RemoteQueuePair(NodeId, Peer, Qpn),
-}
-
-/// A remote adapter. Those of different fabrics have the same GUIDs, so beyond a router the GID
-/// counts too.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Peer(Guid, Option<Gid>);
-
-impl Peer {
-    pub fn along(path: &Path, adapter: Guid) -> Self {
-        Self(adapter, path.is_global().then_some(path.remote_gid))
-    }
-}
-
 impl ConnectionRow {
-    fn names(&self) -> [Option<Name>; 3] {
-        let Connection { local_id, remote_id, remote_adapter, terms, .. } = self.connection;
-        let peer = Peer::along(&self.connection.path, remote_adapter);
-        let queue_pair = Name::RemoteQueuePair(self.node, peer, terms.remote_queue_pair);
-        [
-            Some(Name::Local(local_id)),
-            (remote_id != 0).then_some(Name::Remote(self.node, peer, remote_id)),
-            self.connection.state().holds_queue_pairs().then_some(queue_pair),
-        ]
-    }
-
     pub fn way(&self) -> Way {
         Way { port: self.port, path: self.connection.path }
     }
 }
 
-/// A cache of the table of connections.
-#[derive(Default)]
-pub struct Directory {
-    names: FxHashMap<Name, ConnectionKey>,
-    deadlines: BTreeSet<(Instant, ConnectionKey)>,
-}
-
-impl Directory {
-    pub fn update(
-        &mut self,
-        key: ConnectionKey,
-        old: Option<&ConnectionRow>,
-        new: Option<&ConnectionRow>,
-    ) {
-        let names = |row: Option<&ConnectionRow>| row.map(ConnectionRow::names).unwrap_or_default();
-        for (old, new) in names(old).into_iter().zip(names(new)).filter(|(old, new)| old != new) {
-            if let Some(name) = old.filter(|name| self.names.get(name) == Some(&key)) {
-                self.names.remove(&name);
-            }
-            self.names.extend(new.map(|name| (name, key)));
-        }
-        let deadline = |row: Option<&ConnectionRow>| Some((row?.connection.deadline()?, key));
-        if let Some(deadline) = deadline(old) {
-            self.deadlines.remove(&deadline);
-        }
-        self.deadlines.extend(deadline(new));
-    }
-
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|&(deadline, _)| deadline)
-    }
-}
-
 impl Manager<'_> {
     pub(super) fn find(&self, name: Name) -> Option<(ConnectionKey, ConnectionRow)> {
-        let key = *self.directory.names.get(&name)?;
+        let key = self.directory.find(name)?;
         Some((key, self.tables.connections.get(key)?))
     }
 
     /// Communication IDs count upwards, so that a late packet never meets a new connection.
     pub(super) fn new_identity(&self, adapter: Guid) -> Identity {
-        let is_free = |id: u32| id != 0 && !self.directory.names.contains_key(&Name::Local(id));
+        let is_free = |id: u32| id != 0 && self.directory.find(Name::Local(id)).is_none();
         let id = self.tables.last_communication_id.update(self.step, |last| {
             loop {
                 *last = last.wrapping_add(1);
@@ -117,11 +49,34 @@ impl Manager<'_> {
     ) -> Result<(ConnectionKey, ConnectionRow)> {
         let node = self.subnet.port(id.port).map(|port| port.node().id()).unwrap_or_default();
         let row = ConnectionRow { connection, id: key, process: id.process, node, port: id.port };
-        let key = self.tables.connections.insert(self.step, &row).map_err(|full| {
-            Refusal::Exhausted { kind: "connection".into(), limit: full.capacity }
-        })?;
+        self.make_room_for_connection(id.process);
+        let key = self.tables.connections.insert(self.step, &row);
+        let key = key.map_err(Resource::Connection.table_full())?;
         self.directory.update(key, None, Some(&row));
+        self.usage.add(id.process, Resource::Connection);
         Ok((key, row))
+    }
+
+    /// A connection that lingers only repeats its last word, so it gives way to a new one. There is
+    /// always one to do so: the others each have an identifier, and those have the same limits.
+    fn make_room_for_connection(&mut self, process: Process) {
+        let own = self.directory.oldest_lingering(process);
+        let table = &self.around.tables.connections;
+        let forgotten = if table.len() == table.capacity() {
+            own.or_else(|| self.directory.any_lingering())
+        } else {
+            own.filter(|_| self.usage.check(process, Resource::Connection, self.settings).is_err())
+        };
+        if let Some(key) = forgotten {
+            self.remove_connection(key);
+        }
+    }
+
+    fn remove_connection(&mut self, key: ConnectionKey) {
+        if let Some(row) = self.tables.connections.remove(self.step, key) {
+            self.directory.update(key, Some(&row), None);
+            self.usage.remove(row.process, Resource::Connection);
+        }
     }
 
     /// Stores a changed connection, sends its packet and reports its event, which `cause` brought.
@@ -132,14 +87,12 @@ impl Manager<'_> {
         outcome: Outcome,
         cause: Option<&Packet>,
     ) {
-        let old = self.tables.connections.get(key);
-        let stays = !row.id.is_none() || row.connection.state() != State::Closed;
-        if stays {
+        if row.id.is_none() && row.connection.state() == State::Closed {
+            self.remove_connection(key);
+        } else if let Some(old) = self.tables.connections.get(key) {
             self.tables.connections.set(self.step, key, row);
-        } else {
-            self.tables.connections.remove(self.step, key);
+            self.directory.update(key, Some(&old), Some(row));
         }
-        self.directory.update(key, old.as_ref(), stays.then_some(row));
         self.transmit(row.way(), outcome.transmit);
         let Some(event) = outcome.event else { return };
         self.explain_silence(row, event);
@@ -169,8 +122,7 @@ impl Manager<'_> {
     pub fn handle_timeouts(&mut self) {
         let now = now();
         for _ in 0..TIMEOUTS_PER_TURN {
-            let due = self.directory.deadlines.first().filter(|(deadline, _)| *deadline <= now);
-            let Some(&(_, key)) = due else { return };
+            let Some(key) = self.directory.first_due(now) else { return };
             let mut row = self.tables.connections.rows().get(key.index());
             let outcome = row.connection.handle_timeout(now);
             self.conclude(key, &row, outcome, None);
@@ -220,6 +172,19 @@ impl Manager<'_> {
             self.flush(&mut id);
             self.save(row.id, &id);
             self.end_connection(key);
+        }
+    }
+
+    /// Ends a connection however far it has come: by a reject, or else by a disconnect.
+    pub(super) fn abort_connection(&mut self, key: ConnectionKey) {
+        let Some(mut row) = self.tables.connections.get(key) else { return };
+        match row.connection.reject(now(), RejectReason::TIMEOUT, &[]) {
+            Ok(mut outcome) => {
+                outcome.event = Some(Event::Rejected);
+                let sent = outcome.transmit;
+                self.conclude(key, &row, outcome, sent.as_ref());
+            }
+            Err(_) => self.end_connection(key),
         }
     }
 

@@ -8,7 +8,7 @@ use softib_runtime::{Explanation, Severity};
 use softib_subnet::{Flow, Port};
 
 use super::arrivals::Arrival;
-use super::connections::Name;
+use super::directory::Name;
 use super::{Manager, Way};
 use crate::tables::{ConnectionRow, Id};
 

@@ -137,10 +137,7 @@ impl Manager<'_> {
 
     pub(super) fn set_option(&mut self, key: IdKey, mut id: Id, option: IdOption) -> Result<()> {
         match option {
-            IdOption::TypeOfService(value) => {
-                id.type_of_service = value;
-                id.flags.insert(Flags::TYPE_OF_SERVICE);
-            }
+            IdOption::TypeOfService(value) => id.type_of_service = value,
             IdOption::ReuseAddress(reuse) => {
                 if id.phase == Phase::LISTENING || !reuse && id.phase != Phase::IDLE {
                     return Err(id.cannot("change whether its address is reused"));

@@ -10,36 +10,38 @@ mod arrivals;
 mod channels;
 mod commands;
 mod connections;
+mod directory;
 mod events;
 mod explanations;
 mod identifiers;
 mod lending;
 mod multicast;
+mod quotas;
 mod requests;
 mod routes;
 mod transitions;
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use softib_cm_protocol::{Path, Process, Refusal};
+use softib_cm_protocol::{Path, Refusal};
 use softib_hca_protocol::Hca;
 use softib_ipc::Trace;
 use softib_ipc::broker::Vault;
 use softib_ipc::channel::StoredConnection;
 use softib_ipc::event::Readiness;
 use softib_ipc::memory::clock;
-use softib_ipc::store::{Step, TableFull};
+use softib_ipc::store::Step;
 use softib_runtime::{Logbook, Settings};
 use softib_subnet::{PortId, Subnet};
 use softib_wire::mad::Mad;
 
 use self::administrator::Questions;
-use self::connections::Directory;
+use self::directory::Directory;
+use self::quotas::{Resource, Usage};
 use self::routes::Routes;
-pub use self::transitions::pkey_index;
+pub use self::transitions::{path_bits, pkey_index};
 use crate::port_spaces::{Binding, PortSpaces};
 use crate::tables::{ChannelKey, Flags, IdKey, Phase, Tables};
 
@@ -125,6 +127,7 @@ impl<'a> Manager<'a> {
         }
         for (key, row) in around.tables.connections.iter() {
             manager.directory.update(key, None, Some(&row));
+            manager.usage.add(row.process, Resource::Connection);
         }
         manager.recover_groups();
         manager
@@ -150,70 +153,4 @@ impl<'a> Manager<'a> {
 
 fn now() -> Duration {
     Duration::from_nanos(clock::now())
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Resource {
-    Channel,
-    Identifier,
-    Membership,
-    Event,
-}
-
-impl Resource {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Channel => "event channel",
-            Self::Identifier => "identifier",
-            Self::Membership => "multicast membership",
-            Self::Event => "waiting event",
-        }
-    }
-
-    fn exhausted(self, limit: u32) -> Refusal {
-        Refusal::Exhausted { kind: self.name().into(), limit }
-    }
-
-    fn table_full(self) -> impl Fn(TableFull) -> Refusal {
-        move |full| self.exhausted(full.capacity)
-    }
-
-    fn not_held(self, handle: u64) -> Refusal {
-        Refusal::NotHeld { kind: self.name().into(), handle }
-    }
-}
-
-/// How much each process holds.
-#[derive(Default)]
-struct Usage(FxHashMap<(Process, Resource), u32>);
-
-impl Usage {
-    fn check(&self, process: Process, resource: Resource, settings: &Settings) -> Result<()> {
-        let limit = match resource {
-            Resource::Identifier => settings.quotas.connections,
-            Resource::Channel | Resource::Membership => 4096,
-            Resource::Event => settings.quotas.connections.saturating_add(events::MOST_WAITING),
-        };
-        let used = self.0.get(&(process, resource)).copied().unwrap_or(0);
-        if used < limit { Ok(()) } else { Err(resource.exhausted(limit)) }
-    }
-
-    fn add(&mut self, process: Process, resource: Resource) {
-        self.add_many(process, resource, 1);
-    }
-
-    fn add_many(&mut self, process: Process, resource: Resource, count: u32) {
-        if count != 0 {
-            *self.0.entry((process, resource)).or_default() += count;
-        }
-    }
-
-    fn remove(&mut self, process: Process, resource: Resource) {
-        if let Entry::Occupied(mut used) = self.0.entry((process, resource)) {
-            *used.get_mut() -= 1;
-            if *used.get() == 0 {
-                used.remove();
-            }
-        }
-    }
 }

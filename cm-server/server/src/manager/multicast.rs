@@ -67,6 +67,7 @@ impl Manager<'_> {
         }
         self.check_room_for_event(key, id)?;
         self.usage.check(id.process, Resource::Membership, self.settings)?;
+        self.usage.check(id.process, Resource::Question, self.settings)?;
         let wanted = self.describe_group(id, request)?;
         let membership =
             Membership { id: key, user_data: request.user_data, ..FromZeros::new_zeroed() };
@@ -104,7 +105,16 @@ impl Manager<'_> {
             ..Route::default()
         };
         let (qkey, pkey, join_state) = (id.qkey, id.pkey, join_state.0);
-        Ok(Group { gid, route, port: id.port, qkey, pkey, join_state, standing: Standing::OUTSIDE })
+        Ok(Group {
+            gid,
+            route,
+            port: id.port,
+            founder: id.process,
+            qkey,
+            pkey,
+            join_state,
+            standing: Standing::OUTSIDE,
+        })
     }
 
     fn find_or_add_group(&mut self, group: Group) -> Result<GroupKey> {
@@ -197,7 +207,8 @@ impl Manager<'_> {
         given.set(MemberComponents::CREATION, method == Method::SET);
         self.save_group(key, &Group { standing: Standing::UNSURE, ..group });
         self.groups.asking.insert(key);
-        self.ask(group.port, question, sa::request(method, &record, given.bits(), 0), PATIENCE);
+        let mad = sa::request(method, &record, given.bits(), 0);
+        self.ask(group.founder, group.port, question, mad, PATIENCE);
     }
 
     pub(super) fn join_answered(&mut self, key: GroupKey, answer: Result<MemberRecord, Failure>) {

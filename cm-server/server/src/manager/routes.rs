@@ -11,7 +11,7 @@ use softib_wire::sa::{self, PathComponents, PathRecord, Rate};
 use softib_wire::{Gid, Mtu, PKey};
 
 use super::administrator::{Failure, Question};
-use super::{Manager, Result};
+use super::{Manager, Resource, Result};
 use crate::tables::{Flags, Id, IdKey, Phase, WaitingEvent};
 
 const MOST_CACHED: usize = 1 << 16;
@@ -79,6 +79,7 @@ impl Manager<'_> {
         id.expect("resolve a route", &[Phase::ADDRESS_RESOLVED])?;
         self.check_room_for_event(key, &id)?;
         if self.subnet.link_layer() == LinkLayer::InfiniBand {
+            self.usage.check(id.process, Resource::Question, self.settings)?;
             self.find_path(key, Id { route_timeout_milliseconds: timeout, ..id });
         } else {
             let path = ethernet_path(self.port_along(id.port, &id.path)?, &id);
@@ -124,7 +125,7 @@ impl Manager<'_> {
         waiting.push(key);
         if waiting.len() == 1 {
             let patience = Duration::from_millis(ends.timeout_milliseconds.into());
-            self.ask(id.port, Question::Path(ends), ends.question(), patience);
+            self.ask(id.process, id.port, Question::Path(ends), ends.question(), patience);
         }
     }
 

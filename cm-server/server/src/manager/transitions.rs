@@ -28,7 +28,7 @@ impl<'a> Manager<'a> {
             destination_lid: path.remote_lid,
             port: port.number(),
             service_level: path.service_level,
-            source_path_bits: (path.local_lid.0 & ((1 << port.settings().lmc) - 1)) as u8,
+            source_path_bits: path_bits(port, path),
             static_rate: path.rate,
             ..Route::default()
         };
@@ -137,6 +137,11 @@ impl<'a> Manager<'a> {
         }
         Ok(())
     }
+}
+
+/// Which of the port's LIDs the path starts from.
+pub fn path_bits(port: Port<'_>, path: &Path) -> u8 {
+    (path.local_lid.0 & ((1 << port.settings().lmc) - 1)) as u8
 }
 
 /// A full member's entry is preferred to a limited one's.

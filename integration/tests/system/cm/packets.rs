@@ -1,9 +1,10 @@
 //! CM packets from a sender that is not the CM server.
 
 use softib_mad_protocol::{Expect, Outgoing, Ports, Registration, Role};
-use softib_sdk::cm::raw::{EventKind, PortSpace};
-use softib_wire::cm::{Message, Packet, Request};
+use softib_sdk::cm::raw::{DestroyId, EventKind, PortSpace};
+use softib_wire::cm::{IpHeader, Message, Packet, Request};
 use softib_wire::mad::{Class, Mad};
+use softib_wire::{Layout, Qpn};
 
 use super::rig::*;
 
@@ -45,4 +46,43 @@ fn malformed_packets_are_dropped_or_rejected_and_the_server_goes_on() {
     drop(client);
     assert_eq!(server.expect(EventKind::DISCONNECTED).id, accepted);
     assert_eq!(rig.service("cm").restarts, 0);
+}
+
+#[test]
+fn connections_that_linger_stay_within_their_quota() {
+    let sandbox = softib_integration::Sandbox::as_own_user();
+    let config = sandbox.write("fabric.toml", "version = 1\n[quotas]\nconnections = 2\n");
+    let rig = Rig::new(&format!("--config {config}"));
+    let (server, client) = rig.server_and_client();
+    let details = client.resolve(client.id(), rig.address("host1", PORT));
+    let (path, [from, to]) =
+        (details.path, [details.local, details.remote].map(|it| it.socket().unwrap()));
+    let mads = rig.mads("host2");
+    let port = mads.find_port(None, 1).unwrap();
+    let registration = Registration::new(Ports::One(port), Class::COMMUNICATION, Role::REQUESTER);
+    let agent = mads.register(&registration).unwrap().agent;
+    let address = softib_mad_protocol::Address::general_services(port, path.remote_lid);
+    let mut request = Request {
+        service: PortSpace::TCP.service(PORT),
+        primary: path.describe(),
+        pkey: path.pkey,
+        mtu: path.mtu,
+        ..Request::default()
+    };
+    request.private_data[..IpHeader::SIZE]
+        .copy_from_slice(&IpHeader::new(from, to.ip()).to_bytes());
+
+    // A rejected request that is still remembered would be rejected again, without an event.
+    for number in [1, 2, 3, 1, 2] {
+        let request =
+            Request { local_id: 0xbad0 + number, local_queue_pair: Qpn(number), ..request };
+        let mad = Packet { transaction: 1, message: Message::Request(request) }.emit();
+        mads.send_all([Outgoing::new(agent, address, Expect::Nothing, mad)]).unwrap();
+        let event = server.expect(EventKind::CONNECT_REQUEST);
+        assert_eq!(event.parameters.queue_pair, Qpn(number));
+        server.call(DestroyId { id: event.id }).unwrap();
+        if number == 3 {
+            rig.kill("cm");
+        }
+    }
 }

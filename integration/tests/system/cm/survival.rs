@@ -69,6 +69,34 @@ fn a_route_keeps_its_timeout_when_the_server_is_killed() {
 }
 
 #[test]
+fn a_process_cannot_heap_up_questions_to_the_administrator() {
+    let rig = Rig::new("");
+    let (tap, mut loss) =
+        (rig.sdk.location().tap().unwrap(), Rule::new(Effect::Drop, HostAim::Any));
+    (loss.chance, loss.mad_class) = (1 << 32, u16::from(Class::SUBNET_ADMINISTRATION.0) + 1);
+    assert!(tap.add(1, &loss, []));
+    let mut destination = rig.address("host1", 0);
+    let mut ask = |end: &End, port| {
+        destination.set_port(port);
+        let id = end.id();
+        end.call(ResolveAddress { id, source: None, destination }).unwrap();
+        end.call(ResolveRoute { id, timeout_milliseconds: u32::MAX }).map(|()| id)
+    };
+    let (flooder, other) = (rig.end("host2"), rig.end("host1"));
+    for port in 1..=4096 {
+        flooder.call(DestroyId { id: ask(&flooder, port).unwrap() }).unwrap();
+    }
+    let refused = refusal(ask(&flooder, PORT));
+    assert!(matches!(refused, Refusal::Exhausted { limit: 4096, .. }), "{refused}");
+
+    ask(&other, PORT).unwrap();
+    tap.remove(1);
+    other.expect(EventKind::ADDRESS_RESOLVED);
+    other.expect(EventKind::ROUTE_RESOLVED);
+    wait_until("the flooder to be served again", || ask(&flooder, PORT).is_ok());
+}
+
+#[test]
 fn every_event_comes_once_while_the_servers_are_killed() {
     let rig = Rig::new("");
     let (server, client) = rig.server_and_client();
