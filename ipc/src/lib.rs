@@ -11,7 +11,7 @@
 //! | [`parcel`] | single messages with descriptors, over a socket |
 //! | [`rig`] | a broker on a thread, for tests |
 //!
-//! `examples/counter.rs` uses them all.
+//! `examples/counter.rs` is a whole server and its client.
 
 pub mod broker;
 pub mod capability;

@@ -1,4 +1,4 @@
-//! Unix sockets, which carry only introductions and descriptors.
+//! Unix sockets, which carry introductions, descriptors and wake-ups, and never a request.
 #![allow(unsafe_code)]
 
 use std::io::{IoSlice, IoSliceMut};

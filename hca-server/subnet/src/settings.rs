@@ -20,7 +20,7 @@ pub struct PortSettings {
     pub lmc: u8,
     pub sm_service_level: u8,
     pub neighbor_mtu: u8,
-    /// [`Self::ENFORCE_INBOUND`] and its like.
+    /// [`Self::ENFORCE_INBOUND`] and [`Self::ENFORCE_OUTBOUND`].
     pub enforcement: u8,
     pub m_key_lease_period: u16,
     pub m_key_protect_bits: u8,
@@ -43,8 +43,6 @@ pub struct PortSettings {
 impl PortSettings {
     pub const ENFORCE_INBOUND: u8 = 8;
     pub const ENFORCE_OUTBOUND: u8 = 4;
-    pub const FILTER_RAW_INBOUND: u8 = 2;
-    pub const FILTER_RAW_OUTBOUND: u8 = 1;
 
     const POWER_ON: [u64; 5] = transmute!(Self {
         m_key: 0,

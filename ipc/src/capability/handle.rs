@@ -112,7 +112,7 @@ token! {
 }
 
 token! {
-    /// A capability on its way to another holder: whoever shows these 16 bytes first gets it.
+    /// A capability on its way to other holders: whoever shows these 16 bytes gets a child of it.
     Ticket, u128
 }
 

@@ -2,8 +2,8 @@
 //!
 //! A server gives out a [`Handle`] for each object that it makes. The handle works only for the
 //! client that holds it, so knowing its bits gives no power. A holder passes it on by having the
-//! server mint a child, with the same rights or fewer; revoking a capability revokes all that
-//! descend from it.
+//! server make a [`Ticket`], with the same rights or fewer, for which others get handles of their
+//! own; revoking a capability revokes all that descend from it.
 
 mod handle;
 mod table;
@@ -29,7 +29,7 @@ pub enum CapabilityError {
     NotHeld { kind: String, handle: u64 },
     #[error("the {kind} handle has rights {held:#x}; this needs {needed:#x}")]
     Rights { kind: String, held: u32, needed: u32 },
-    #[error("the ticket for a {kind} is used, revoked or forged")]
+    #[error("the ticket for a {kind} is revoked or forged")]
     Ticket { kind: String },
     #[error("the client holds {max} handles, which is the maximum")]
     Quota { max: u32 },

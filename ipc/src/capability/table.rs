@@ -109,20 +109,8 @@ impl Capabilities {
         self.find(holder, handle, needed).map(|(_, entry)| entry.into())
     }
 
-    /// Gives `recipient` a child of `handle` with `rights`, all of which the parent must have.
-    pub fn mint<K: Kind>(
-        &self,
-        step: &Step<'_>,
-        holder: ClientId,
-        handle: Handle<K>,
-        rights: Rights,
-        recipient: ClientId,
-    ) -> Result<Handle<K>, CapabilityError> {
-        let parent = self.find(holder, handle, rights)?;
-        Ok(Handle::from_bits(self.derive::<K>(step, parent, rights, recipient, 0)?.to_bits()))
-    }
-
-    /// Mints a child for whoever [redeems](Self::redeem) the ticket.
+    /// Makes a child of `handle` with `rights`, all of which the parent must have, as a ticket to
+    /// [`share`](Self::share).
     pub fn offer<K: Kind>(
         &self,
         step: &Step<'_>,
@@ -137,23 +125,6 @@ impl Capabilities {
         let key =
             self.derive::<K>(step, self.find(holder, handle, rights)?, rights, holder, secret)?;
         Ok(Ticket::from_bits(u128::from(secret) << 64 | u128::from(key.to_bits())))
-    }
-
-    /// Turns a ticket into a handle of `recipient`'s. A ticket works once.
-    pub fn redeem<K: Kind>(
-        &self,
-        step: &Step<'_>,
-        recipient: ClientId,
-        ticket: Ticket<K>,
-    ) -> Result<Handle<K>, CapabilityError> {
-        let (key, Entry { holder: giver, .. }) = self.find_ticket(ticket)?;
-        if giver != recipient {
-            self.check_quota(recipient)?;
-        }
-        self.take_from(step, giver, key);
-        self.entries.update(step, key, |entry| (entry.holder, entry.secret) = (recipient, 0));
-        self.give_to(step, recipient, key);
-        Ok(Handle::from_bits(key.to_bits()))
     }
 
     /// Gives `recipient` a child of the ticket, which stays valid for others to show.

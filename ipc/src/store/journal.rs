@@ -89,7 +89,7 @@ impl Journal {
 
 /// A moment within a step, to which it can return.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark {
+struct Mark {
     used: usize,
     actions: usize,
 }
@@ -112,7 +112,8 @@ impl Step<'_> {
         std::mem::forget(self);
     }
 
-    /// Commits the writes so far, and goes on as a new step. Earlier marks become void.
+    /// Commits the writes so far, and goes on as a new step. Not for use within an
+    /// [`attempt`](Self::attempt).
     #[inline]
     pub fn checkpoint(&self) {
         if !self.is_empty() {
@@ -140,12 +141,12 @@ impl Step<'_> {
         self.journal.used() == 0
     }
 
-    pub fn mark(&self) -> Mark {
+    fn mark(&self) -> Mark {
         Mark { used: self.journal.used(), actions: self.journal.effects.action_count() }
     }
 
     /// Undoes the writes since `mark`.
-    pub fn undo_to(&self, mark: Mark) {
+    fn undo_to(&self, mark: Mark) {
         self.journal.effects.keep_actions(mark.actions);
         if self.journal.restore(mark.used, |record| record.lasting == 0) {
             self.journal.set_used(mark.used.min(self.journal.used()));

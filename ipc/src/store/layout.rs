@@ -1,7 +1,7 @@
 //! Dividing a store into its parts.
 
 use super::{Array, Table, Value, in_bounds};
-use crate::memory::{Plain, Shared, SharedMemory, View};
+use crate::memory::{Plain, SharedMemory};
 
 /// Each part starts on a cache line of its own.
 const ALIGNMENT: usize = 64;
@@ -36,13 +36,6 @@ impl Layout {
 
     pub fn value<T: Plain>(&mut self) -> Value<T> {
         Value::new(self.bytes(size_of::<T>()))
-    }
-
-    /// Atomics that no journal covers, such as owner words and counters.
-    pub fn atomics<T: Shared>(&mut self, count: u32) -> View<[T]> {
-        self.size = self.size.next_multiple_of(align_of::<T>());
-        let memory = self.bytes(count as usize * size_of::<T>());
-        in_bounds(memory.owned_slice(0, memory.len() / size_of::<T>()))
     }
 
     /// Bytes that no journal covers.

@@ -54,7 +54,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use array::Array;
 pub(crate) use effects::Publish;
 pub use field::Field;
-pub use journal::{Journal, Mark, Step};
+pub use journal::{Journal, Step};
 pub use key::Key;
 pub use layout::Layout;
 pub use list::{Links, List, ListHead};

@@ -38,6 +38,16 @@ fn is_held<K: Kind>(table: &Capabilities, holder: ClientId, handle: Handle<K>) -
     table.check(holder, handle, Rights::NONE).is_ok()
 }
 
+/// Passes a door on, which makes two descendants: a ticket and a handle.
+fn give(
+    table: &Capabilities,
+    step: &Step,
+    (giver, door): (ClientId, Handle<Door>),
+    recipient: ClientId,
+) -> Handle<Door> {
+    table.share(step, recipient, table.offer(step, giver, door, READ).unwrap()).unwrap()
+}
+
 #[test]
 fn a_foreign_forged_mistyped_or_stale_handle_names_nothing() {
     with_door(9, |table, step, door| {
@@ -55,36 +65,37 @@ fn a_foreign_forged_mistyped_or_stale_handle_names_nothing() {
 #[test]
 fn rights_only_ever_shrink() {
     with_door(9, |table, step, door| {
-        let weak = table.mint(step, ANN, door, READ, BOB).unwrap();
+        let weak = give(table, step, (ANN, door), BOB);
         let refusal = CapabilityError::Rights { kind: "door".into(), held: 1, needed: 2 };
         assert!(!table.check(BOB, weak, READ).unwrap().is_original);
         assert_eq!(table.check(BOB, weak, WRITE), Err(refusal.clone()));
-        assert_eq!(table.mint(step, BOB, weak, WRITE, EVE), Err(refusal));
+        assert_eq!(table.offer(step, BOB, weak, WRITE), Err(refusal));
     });
 }
 
 #[test]
-fn a_ticket_needs_its_secret_and_is_redeemed_once() {
+fn a_ticket_needs_its_secret_and_serves_until_it_is_revoked() {
     with_door(9, |table, step, door| {
         let ticket = table.offer(step, ANN, door, READ).unwrap();
         for guess in
             [ticket.to_bits() ^ 1 << 100, (ticket.to_bits() as u64).into(), door.to_bits().into()]
         {
-            assert!(table.redeem(step, EVE, Ticket::<Door>::from_bits(guess)).is_err());
+            assert!(table.share(step, EVE, Ticket::<Door>::from_bits(guess)).is_err());
         }
-        let shared = table.share(step, EVE, ticket).unwrap();
-        let redeemed = table.redeem(step, BOB, ticket).unwrap();
-        assert!(is_held(table, EVE, shared) && is_held(table, BOB, redeemed));
-        assert!(table.redeem(step, EVE, ticket).is_err());
-        assert_eq!([ANN, BOB, EVE].map(|holder| table.count(holder)), [1, 1, 1]);
+        for holder in [BOB, EVE] {
+            assert!(is_held(table, holder, table.share(step, holder, ticket).unwrap()));
+        }
+        assert_eq!([ANN, BOB, EVE].map(|holder| table.count(holder)), [2, 1, 1]);
+        table.revoke_descendants(step, ANN, door).unwrap();
+        assert!(table.share(step, EVE, ticket).is_err());
     });
 }
 
 #[test]
 fn revoking_takes_the_descendants_and_spares_the_siblings() {
     with_door(9, |table, step, door| {
-        let [child, sibling] = [(); 2].map(|()| table.mint(step, ANN, door, READ, BOB).unwrap());
-        let grandchild = table.mint(step, BOB, child, READ, EVE).unwrap();
+        let [child, sibling] = [(); 2].map(|()| give(table, step, (ANN, door), BOB));
+        let grandchild = give(table, step, (BOB, child), EVE);
         table.revoke(step, BOB, child).unwrap();
         assert!(!is_held(table, EVE, grandchild) && is_held(table, BOB, sibling));
         table.revoke_descendants(step, ANN, door).unwrap();
@@ -95,11 +106,11 @@ fn revoking_takes_the_descendants_and_spares_the_siblings() {
 #[test]
 fn a_dead_holder_loses_its_newest_first_and_its_gifts_with_them() {
     with_door(9, |table, step, door| {
-        table.mint(step, ANN, door, READ, BOB).unwrap();
+        give(table, step, (ANN, door), BOB);
         table.create::<Window, _>(step, ANN, OBJECT, READ).unwrap();
         let kinds =
             std::iter::from_fn(|| table.release_newest(step, ANN)).map(|released| released.kind);
-        assert!(kinds.eq([Window::ID, Door::ID]));
+        assert!(kinds.eq([Window::ID, Door::ID, Door::ID]), "the window, the ticket, the door");
         assert!(table.is_empty() && table.count(BOB) == 0);
     });
 }
@@ -108,17 +119,17 @@ fn a_dead_holder_loses_its_newest_first_and_its_gifts_with_them() {
 fn a_quota_binds_only_its_holder() {
     with_door(1, |table, step, door| {
         assert_eq!(table.offer(step, ANN, door, READ), Err(CapabilityError::Quota { max: 1 }));
-        assert!(table.mint(step, ANN, door, READ, BOB).is_ok());
+        assert!(table.create::<Door, _>(step, BOB, OBJECT, READ).is_ok());
     });
 }
 
 #[test]
 fn the_longest_chain_is_revoked_in_one_step() {
     with_door(u32::MAX, |table, step, door| {
-        let last = (0..MAX_DESCENDANTS)
-            .fold(door, |parent, _| table.mint(step, ANN, parent, READ, ANN).unwrap());
+        let last =
+            (0..MAX_DESCENDANTS / 2).fold(door, |parent, _| give(table, step, (ANN, parent), ANN));
         assert!(matches!(
-            table.mint(step, ANN, last, READ, BOB),
+            table.offer(step, ANN, last, READ),
             Err(CapabilityError::Descendants { .. })
         ));
         step.checkpoint();
