@@ -94,7 +94,8 @@ impl<'a> Port<'a> {
             | OTHER_LOCAL_CHANGES_NOTICE;
         const ADAPTER: u32 = AUTOMATIC_MIGRATION | COMMUNICATION_MANAGEMENT | CLIENT_REREGISTRATION;
         let built_in = match self.subnet.link_layer {
-            LinkLayer::Roce => COMMUNICATION_MANAGEMENT | IP_BASED_GIDS,
+            // Without subnet management, software has nobody to announce itself to.
+            LinkLayer::Roce => return COMMUNICATION_MANAGEMENT | IP_BASED_GIDS,
             LinkLayer::InfiniBand if self.node().is_switch() => MANAGED | MULTICAST_TABLE_TOP,
             LinkLayer::InfiniBand => MANAGED | ADAPTER,
         };

@@ -9,6 +9,7 @@
 //! last borrower gives it back. If the holder dies, the borrowers' handles are void at once. Either
 //! way they get [`EventKind::LenderGone`](super::EventKind::LenderGone).
 
+use softib_ipc::capability;
 use softib_wire::{Guid, Qpn};
 
 use super::{Capacity, QueuePairHandle, QueuePairKind};
@@ -62,5 +63,17 @@ messages! {
     pub struct HoldNotifications {
         pub queue_pair: QueuePairHandle,
         pub held: bool,
+    }
+}
+
+impl<K> From<capability::Ticket<K>> for Ticket {
+    fn from(ticket: capability::Ticket<K>) -> Self {
+        Self { object: ticket.to_bits() as u64, secret: (ticket.to_bits() >> 64) as u64 }
+    }
+}
+
+impl<K> From<Ticket> for capability::Ticket<K> {
+    fn from(Ticket { object, secret }: Ticket) -> Self {
+        Self::from_bits(u128::from(secret) << 64 | u128::from(object))
     }
 }

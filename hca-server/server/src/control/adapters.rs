@@ -18,8 +18,6 @@ const ADAPTERS_PER_PAGE: usize = 256;
 /// manager, an SNMP tunnel, and agents for devices, vendors and booting.
 const SOFTWARE_CAPABILITIES: u32 =
     1 << 1 | 1 << 10 | 1 << 16 | 1 << 17 | 1 << 19 | 1 << 20 | 1 << 23;
-/// An Ethernet port has a connection manager, and GIDs that come from IP addresses.
-const ETHERNET_CAPABILITIES: u32 = 1 << 16 | 1 << 26;
 
 impl Fabric {
     pub fn link_layer(&self) -> LinkLayer {
@@ -78,10 +76,7 @@ impl Fabric {
             manager_lid: settings.sm_lid,
             manager_service_level: settings.sm_service_level,
             subnet_timeout: settings.subnet_timeout,
-            capabilities: match link_layer {
-                LinkLayer::InfiniBand => port.capability_mask(),
-                LinkLayer::Ethernet => ETHERNET_CAPABILITIES,
-            },
+            capabilities: port.capability_mask(),
             max_message_bytes: self.model.limits.message_bytes,
             pkey_violations: violations(Counter::PKeyViolations),
             qkey_violations: violations(Counter::QKeyViolations),

@@ -22,8 +22,7 @@ impl Turn<'_> {
             return Ok(holder.ticket);
         }
         let offer = self.ledger.capabilities.offer(self.step, self.caller, held.handle, BORROWER);
-        let bits = offer.map_err(refusal)?.to_bits();
-        let ticket = Ticket { object: bits as u64, secret: (bits >> 64) as u64 };
+        let ticket = Ticket::from(offer.map_err(refusal)?);
         self.ledger.holders.set_field(self.step, key, field!(Holder, ticket), &ticket);
         Ok(ticket)
     }
@@ -40,8 +39,7 @@ impl Turn<'_> {
         if self.client().is_service == 0 {
             return Err(Refusal::NotPermitted { action: "borrow a queue pair".into() });
         }
-        let bits = u128::from(call.ticket.secret) << 64 | u128::from(call.ticket.object);
-        let ticket = capability::Ticket::<Record>::from_bits(bits);
+        let ticket = capability::Ticket::<Record>::from(call.ticket);
         let loan =
             self.ledger.capabilities.share(self.step, self.caller, ticket).map_err(refusal)?;
         let handle = QueuePairHandle(loan.to_bits());
