@@ -1,9 +1,10 @@
-//! Whether a range of a client's addresses is mapped, at a cost that its size does not change.
+//! Whether a range of a client's addresses is mapped, without touching its pages.
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
+use std::io::{self, BufRead, BufReader, Seek, Split};
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustix::io::Errno;
 use rustix::ioctl::{self, Updater, opcode};
@@ -11,11 +12,19 @@ use softib_hca_protocol::Refusal;
 
 /// A process's `/proc/PID/maps`.
 pub struct Mappings {
-    file: File,
+    file: Arc<File>,
     /// Whether the kernel answers for one address (Linux 6.11), or the file has to be read.
     can_query: bool,
 }
 
+/// As much of the file as has been read for one request, which may ask about many mappings.
+#[derive(Default)]
+pub struct Listing {
+    read: Vec<Mapping>,
+    unread: Option<Split<BufReader<Arc<File>>>>,
+}
+
+#[derive(Clone)]
 struct Mapping {
     addresses: Range<u64>,
     readable: bool,
@@ -39,14 +48,20 @@ struct Query {
 impl Mappings {
     pub fn of(process: u32) -> Result<Self, Refusal> {
         let file = File::open(format!("/proc/{process}/maps")).map_err(unreachable)?;
-        Ok(Self { file, can_query: true })
+        Ok(Self { file: Arc::new(file), can_query: true })
     }
 
     /// Checks that every byte of the range can be read, and written too if `for_writing`.
-    pub fn check(&mut self, address: u64, length: u64, for_writing: bool) -> Result<(), Refusal> {
+    pub fn check(
+        &mut self,
+        listing: &mut Listing,
+        address: u64,
+        length: u64,
+        for_writing: bool,
+    ) -> Result<(), Refusal> {
         let (mut next, end) = (address, address.saturating_add(length));
         while next < end {
-            match self.covering(next).map_err(unreachable)? {
+            match self.covering(listing, next).map_err(unreachable)? {
                 Some(mapping) if mapping.writable || mapping.readable && !for_writing => {
                     next = mapping.addresses.end;
                 }
@@ -59,7 +74,7 @@ impl Mappings {
         Ok(())
     }
 
-    fn covering(&mut self, address: u64) -> io::Result<Option<Mapping>> {
+    fn covering(&mut self, listing: &mut Listing, address: u64) -> io::Result<Option<Mapping>> {
         if self.can_query {
             match self.query(address) {
                 Ok(mapping) => return Ok(Some(mapping)),
@@ -67,7 +82,7 @@ impl Mappings {
                 Err(_) => self.can_query = false,
             }
         }
-        self.search(address)
+        self.search(listing, address)
     }
 
     fn query(&self, address: u64) -> Result<Mapping, Errno> {
@@ -79,15 +94,23 @@ impl Mappings {
         Ok(Mapping { addresses: query.start..query.end, readable, writable })
     }
 
-    fn search(&mut self, address: u64) -> io::Result<Option<Mapping>> {
-        self.file.rewind()?;
-        for line in BufReader::new(&self.file).split(b'\n') {
-            let mapping = parse(&String::from_utf8_lossy(&line?));
-            if let Some(mapping) = mapping.filter(|it| address < it.addresses.end) {
-                return Ok(mapping.addresses.contains(&address).then_some(mapping));
+    fn search(&mut self, listing: &mut Listing, address: u64) -> io::Result<Option<Mapping>> {
+        let Listing { read, unread } = listing;
+        let lines = match unread {
+            Some(lines) => lines,
+            None => {
+                self.file.rewind()?;
+                unread.insert(BufReader::new(Arc::clone(&self.file)).split(b'\n'))
             }
+        };
+        let is_below = |mapping: &Mapping| mapping.addresses.end <= address;
+        while read.last().is_none_or(is_below)
+            && let Some(line) = lines.next()
+        {
+            read.extend(parse(&String::from_utf8_lossy(&line?)));
         }
-        Ok(None)
+        let first_not_below = read.get(read.partition_point(is_below));
+        Ok(first_not_below.filter(|mapping| mapping.addresses.contains(&address)).cloned())
     }
 }
 
@@ -109,6 +132,8 @@ fn unreachable(error: io::Error) -> Refusal {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
 
     #[test]
@@ -118,17 +143,34 @@ mod tests {
         let (constant, writable) = (CONSTANT.as_ptr() as u64, heap.as_ptr() as u64);
         for can_query in [true, false] {
             let mut mappings = Mappings { can_query, ..Mappings::of(std::process::id()).unwrap() };
-            assert_eq!(mappings.check(writable, 1 << 20, true), Ok(()));
-            assert_eq!(mappings.check(constant, 64, false), Ok(()));
+            let listing = &mut Listing::default();
+            assert_eq!(mappings.check(listing, writable, 1 << 20, true), Ok(()));
+            assert_eq!(mappings.check(listing, constant, 64, false), Ok(()));
             let read_only =
                 Refusal::ReadOnly { address: constant, length: 64, read_only: constant };
-            assert_eq!(mappings.check(constant, 64, true), Err(read_only));
+            assert_eq!(mappings.check(listing, constant, 64, true), Err(read_only));
             let unmapped = Refusal::Unmapped { address: 8, length: 1, unmapped: 8 };
-            assert_eq!(mappings.check(8, 1, false), Err(unmapped));
-            let too_long = mappings.check(writable, 1 << 62, false);
+            assert_eq!(mappings.check(listing, 8, 1, false), Err(unmapped));
+            let too_long = mappings.check(listing, writable, 1 << 62, false);
             assert!(
                 matches!(too_long, Err(Refusal::Unmapped { unmapped, .. }) if unmapped > writable)
             );
         }
+    }
+
+    #[test]
+    fn one_request_reads_the_file_once_and_the_next_reads_it_again() {
+        let file = rustix::fs::memfd_create("maps", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
+        let mut file = Arc::new(File::from(file));
+        for page in 1..=100 {
+            writeln!(file, "{page:x}000-{:x}000 r--p", page + 1).unwrap();
+        }
+        let mut mappings = Mappings { file: Arc::clone(&file), can_query: false };
+        let listing = &mut Listing::default();
+        assert_eq!(mappings.check(listing, 100 << 12, 1, false), Ok(()));
+        file.set_len(0).unwrap();
+        assert_eq!(mappings.check(listing, 1 << 12, 100 << 12, false), Ok(()));
+        assert!(mappings.check(listing, 1 << 12, 101 << 12, false).is_err());
+        assert!(mappings.check(&mut Listing::default(), 1 << 12, 1, false).is_err());
     }
 }

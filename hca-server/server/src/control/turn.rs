@@ -11,6 +11,7 @@ use softib_runtime::Explanation;
 use softib_wire::Qpn;
 
 use super::ledger::{Client, Deposit, Ledger};
+use super::mappings::Listing;
 use super::{Caches, Fabric};
 use crate::engine::{Process, World};
 use crate::state::{Attachment, Context, State};
@@ -45,6 +46,8 @@ pub struct Turn<'a> {
     /// The queue pair that an explanation is about.
     pub subject: Option<Qpn>,
     pub changes: Vec<Change>,
+    /// What has been read of the caller's mappings.
+    pub listing: Listing,
 }
 
 impl<'a> Turn<'a> {
@@ -56,7 +59,7 @@ impl<'a> Turn<'a> {
         caller: ClientId,
     ) -> Self {
         let Fabric { state, ledger, .. } = fabric;
-        let (enclosed, enclosures, subject, changes) = Default::default();
+        let (enclosed, enclosures, subject, changes, listing) = Default::default();
         Self {
             step,
             fabric,
@@ -69,6 +72,7 @@ impl<'a> Turn<'a> {
             enclosures,
             subject,
             changes,
+            listing,
         }
     }
 

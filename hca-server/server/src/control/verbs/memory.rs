@@ -170,7 +170,7 @@ impl Turn<'_> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(Mappings::of(process)?),
         };
-        mappings.check(address, length, for_writing)
+        mappings.check(&mut self.listing, address, length, for_writing)
     }
 
     /// On hardware the old pages would have stayed pinned, and transfers would have gone to them.
