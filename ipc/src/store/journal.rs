@@ -141,6 +141,12 @@ impl Step<'_> {
         self.journal.used() == 0
     }
 
+    /// Whether the step has used a sixteenth of its journal. Work of a size that clients choose
+    /// commits or stops then, since a step that outgrows its journal ends the process.
+    pub fn is_long(&self) -> bool {
+        self.journal.used() > SIZE / 16
+    }
+
     fn mark(&self) -> Mark {
         Mark { used: self.journal.used(), actions: self.journal.effects.action_count() }
     }

@@ -138,3 +138,18 @@ fn a_trimmed_array_keeps_only_the_pages_in_use() {
     assert_eq!(array.get(5000), 7);
     assert!(bytes() <= before + 4 * rustix::param::page_size());
 }
+
+#[test]
+fn work_that_commits_whenever_its_step_is_long_may_exceed_the_journal() {
+    let (store, page) = Store::private(1, |layout| layout.value::<[u8; 4096]>()).unwrap();
+    let mut journal = store.journal(0);
+    let (step, mut commits) = (journal.step(), 0);
+    for _ in 0..17 * 256 {
+        page.set(&step, &[1; 4096]);
+        if step.is_long() {
+            step.checkpoint();
+            commits += 1;
+        }
+    }
+    assert_eq!(commits, 17);
+}

@@ -14,7 +14,6 @@ use crate::state::{Notice, Subject};
 
 /// Room for some 150,000 events. Only the pages that events have passed through cost memory.
 const QUEUE_BYTES: usize = 8 << 20;
-const NOTICES_PER_STEP: usize = 4096;
 
 /// In the order in which they are reported.
 const PORT_EVENTS: [(PortChanges, EventKind); 7] = [
@@ -44,14 +43,11 @@ impl Turn<'_> {
 
     /// Passes on the events that the engines have raised.
     pub fn deliver_notices(&mut self) {
-        let notices = std::iter::from_fn(|| self.state.notices.pop(self.step));
-        for (count, Notice { kind, subject }) in (1..).zip(notices) {
+        while let Some(Notice { kind, subject }) = self.state.notices.pop(self.step) {
             if let Some(record) = self.record_of(subject) {
                 self.tell_holders(record, kind, |_| true);
             }
-            if count % NOTICES_PER_STEP == 0 {
-                self.step.checkpoint();
-            }
+            self.commit_if_long();
         }
     }
 
@@ -63,6 +59,7 @@ impl Turn<'_> {
             if !port.node().is_switch() && port.node().is_present() {
                 self.follow_port(port);
             }
+            self.commit_if_long();
         }
     }
 

@@ -60,10 +60,15 @@ impl Turn<'_> {
                 && call.number.is_none_or(|number| number == row.number)
                 && call.host.is_none_or(|host| host == self.ledger.record(note.record).host)
         };
-        let mut chosen = table.keys().filter(|key| key.index() >= call.from).filter(is_aimed_at);
-        let keys: Vec<_> = chosen.by_ref().take(QUEUE_PAIRS_PER_PAGE).collect();
-        let next = chosen.next().map(Key::index);
-        Ok(Page { items: keys.into_iter().map(|key| self.force_into_error(key)).collect(), next })
+        let chosen = table.keys().filter(|key| key.index() >= call.from).filter(is_aimed_at);
+        let mut items = Vec::new();
+        for key in chosen.take(QUEUE_PAIRS_PER_PAGE + 1).collect::<Vec<_>>() {
+            if items.len() == QUEUE_PAIRS_PER_PAGE || self.step.is_long() {
+                return Ok(Page { items, next: Some(key.index()) });
+            }
+            items.push(self.force_into_error(key));
+        }
+        Ok(Page { items, next: None })
     }
 
     /// Has the engines flush a queue pair.

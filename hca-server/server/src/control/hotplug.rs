@@ -53,11 +53,10 @@ impl<'a> Turn<'a> {
 
     /// Takes note of the adapters that the fabric starts with.
     pub fn meet_adapters(&mut self) {
-        self.fabric
-            .subnet
-            .hosts()
-            .flat_map(Host::adapters)
-            .for_each(|node| self.catch_up_with(node));
+        for node in self.fabric.subnet.hosts().flat_map(Host::adapters) {
+            self.catch_up_with(node);
+            self.commit_if_long();
+        }
     }
 
     /// Tells an adapter's users if it has come or gone.

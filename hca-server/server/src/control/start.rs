@@ -66,8 +66,10 @@ impl Server {
 
     fn take_up(&mut self, step: &Step<'_>) -> Result<()> {
         if self.fabric.ledger.has_served.get() == 0 {
-            self.fabric.ledger.has_served.set(step, &1);
-            self.take_turn(step, ClientId::NONE, |turn, _| turn.meet_adapters());
+            self.take_turn(step, ClientId::NONE, |turn, _| {
+                turn.meet_adapters();
+                turn.ledger.has_served.set(turn.step, &1);
+            });
             return Ok(());
         }
         let clients: Vec<_> = self.endpoint.clients().map(|(client, _)| client).collect();

@@ -123,6 +123,13 @@ impl<'a> Turn<'a> {
         self.fabric.vault.withdraw(self.step, deposit.key(owner));
     }
 
+    /// For work that a successor finds again, and so never for a request.
+    pub fn commit_if_long(&self) {
+        if self.step.is_long() {
+            self.step.checkpoint();
+        }
+    }
+
     /// Records something about the caller.
     pub fn explain(&self, explanation: Explanation) {
         self.fabric.explain(self.caller, Explanation { queue_pair: self.subject, ..explanation });

@@ -18,7 +18,7 @@ use crate::control::turn::{Change, Turn, no_descriptors};
 use crate::engine::Process;
 use crate::state::Context;
 
-/// How many of a closing context's handles go in one turn.
+/// How many of a closing context's handles go in one turn at most.
 const RELEASES_PER_TURN: usize = 256;
 
 impl<'a> Turn<'a> {
@@ -134,6 +134,9 @@ impl<'a> Turn<'a> {
                     self.end_context();
                     return true;
                 }
+            }
+            if self.step.is_long() {
+                break;
             }
         }
         false

@@ -1,9 +1,11 @@
 //! Attaching queue pairs to multicast groups.
 
 use softib_hca_protocol::{AttachMulticast, DetachMulticast, Refusal, rules};
+use softib_ipc::field;
 use softib_ipc::store::{Key, List};
 use softib_wire::{Gid, Lid};
 
+use crate::control::ledger::Adapter;
 use crate::control::turn::{Change, Turn};
 use crate::state::{Attachment, QueuePair};
 
@@ -59,7 +61,9 @@ impl<'a> Turn<'a> {
         let node = self.queue_pair_row(queue_pair).node;
         self.attachment_list(queue_pair).remove(self.step, key);
         if let Some(attachment) = self.state.attachments.remove(self.step, key) {
-            self.ledger.adapters.update(self.step, node, |adapter| adapter.attachments -= 1);
+            // Only the field is journalled: one step may end all of an adapter's attachments.
+            let count = field!(Adapter, attachments);
+            self.ledger.adapters.update_field(self.step, node, count, |count| *count -= 1);
             self.changes.push(Change::Membership { attachment, node, attached: false });
         }
     }

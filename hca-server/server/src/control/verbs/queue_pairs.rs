@@ -59,8 +59,9 @@ impl Turn<'_> {
         call: &ListQueuePairs,
     ) -> Result<Page<QueuePairSummary>, Refusal> {
         let table = &self.state.queue_pairs;
-        let mut listed = (call.from..table.capacity())
-            .filter_map(|slot| table.key_at(slot))
+        let mut listed = table
+            .keys()
+            .skip_while(|key| key.index() < call.from)
             .filter_map(|key| Some((key.index(), self.summary(key)?)));
         let items = listed.by_ref().take(QUEUE_PAIRS_PER_PAGE).map(|(_, item)| item).collect();
         Ok(Page { items, next: listed.next().map(|(slot, _)| slot) })
