@@ -3,6 +3,7 @@
 mod crashes;
 mod lending;
 mod random_calls;
+mod xrc;
 
 use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

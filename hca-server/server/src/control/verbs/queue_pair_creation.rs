@@ -20,6 +20,8 @@ use crate::state::{CompletionQueue, NUMBERS, QueuePair, StoredRing};
 /// Ordinary numbers start here, clear of the special ones.
 const FIRST_NUMBER: u32 = 0x10;
 const LONGEST_RANGE: u32 = 256;
+/// How often an XRC receive queue pair can be open. Each event and each close visits every holder.
+const MOST_HOLDERS: u32 = 1024;
 
 impl Turn<'_> {
     pub fn create_queue_pair(
@@ -61,6 +63,10 @@ impl Turn<'_> {
         let key = self.state.queue_pair_numbered(number).filter(in_domain);
         let slot = key.ok_or(Refusal::NoSuchQueuePair { number })?.index();
         let record = self.ledger.queue_pairs.get(slot).record;
+        if self.ledger.record(record).originals >= MOST_HOLDERS {
+            let what = format!("than {MOST_HOLDERS} handles of queue pair {number}");
+            return Err(Refusal::ServerFull { what });
+        }
         let handle = self.hold(record)?;
         self.listen(record, handle, call.user_data)?;
         Ok(CreatedQueuePair { handle: QueuePairHandle(handle.to_bits()), number, slot })
