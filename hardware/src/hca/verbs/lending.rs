@@ -19,13 +19,8 @@ impl Turn<'_> {
             return Ok(ticket);
         }
         let handle = Handle::<Record>::from_bits(call.queue_pair.0);
-        let bits = around
-            .stored
-            .capabilities
-            .offer(around.step, self.caller, handle, BORROWER)
-            .map_err(refusal)?
-            .to_bits();
-        let ticket = Ticket { object: bits as u64, secret: (bits >> 64) as u64 };
+        let offer = around.stored.capabilities.offer(around.step, self.caller, handle, BORROWER);
+        let ticket = Ticket::from(offer.map_err(refusal)?);
         self.ledger.tickets.insert(id, ticket);
         Ok(ticket)
     }
@@ -51,12 +46,11 @@ impl Turn<'_> {
             return Err(Refusal::NotPermitted { action: "borrow a queue pair".into() });
         }
         let around = self.around;
-        let bits = u128::from(call.ticket.secret) << 64 | u128::from(call.ticket.object);
         let (handle, id) = around.step.attempt(|| {
             let loan = around.stored.capabilities.share(
                 around.step,
                 self.caller,
-                capability::Ticket::<Record>::from_bits(bits),
+                capability::Ticket::<Record>::from(call.ticket),
             );
             let handle = QueuePairHandle(loan.map_err(refusal)?.to_bits());
             let (id, _) = self.held(handle)?;
