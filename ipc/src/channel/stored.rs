@@ -47,8 +47,8 @@ struct Shared {
 /// same calls, they are not sent a second time: it gets the replies of the first run. Calls of the
 /// first run that the second does not repeat, byte for byte, keep their effect.
 ///
-/// The rings are that record, so one step's requests, and its replies, must fit in three quarters
-/// of a ring. A long run of calls needs a [`Step::checkpoint`] now and then.
+/// The rings are that record, so one step's requests must fit in a ring, and its replies in three
+/// quarters of one. A long run of calls needs a [`Step::checkpoint`] now and then.
 pub struct StoredConnection<P> {
     shared: Arc<Shared>,
     vault: Vault,
