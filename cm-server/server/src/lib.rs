@@ -9,9 +9,11 @@
 //! | `tables` | the stored rows, which outlive the process |
 //! | `manager` | the rules, and the caches that make them quick |
 //! | `port_spaces` | who has which port |
+//! | `listeners` | who listens where, for lists and explanations |
 //! | `post_office` | MADs to and from the MAD server |
 //! | `server` | the loop that gives clients, packets and timers their turns |
 
+mod listeners;
 mod manager;
 mod port_spaces;
 mod post_office;

@@ -36,7 +36,7 @@ impl<'a> Manager<'a> {
         id.backlog = if backlog == 0 { MOST_BACKLOG } else { backlog.min(MOST_BACKLOG) };
         // A listener shares its port with nobody, whatever it agreed to when it bound it.
         self.ports.choose(&Binding::of(key, &id))?;
-        self.listeners.insert(key);
+        self.listeners.insert(key, &id);
         Ok(self.keep_binding(key, &id))
     }
 
@@ -73,15 +73,9 @@ impl<'a> Manager<'a> {
     }
 
     pub(super) fn list_listeners(&self, filter: ListListeners) -> Vec<Listener> {
-        let mut listeners: Vec<_> = (self.listeners.iter())
-            .filter_map(|&key| self.tables.id(key))
-            .filter(|id| filter.host.is_none_or(|host| host == id.process.host))
-            .filter(|id| filter.port.is_none_or(|port| port == id.local.port()))
-            .map(|id| Listener { process: id.process, space: id.bound_space, address: id.local })
-            .collect();
-        listeners.sort_by_key(|listener| (listener.process.host, listener.address.port()));
-        listeners.truncate(ListListeners::MOST);
-        listeners
+        let ids = self.listeners.matching(filter).into_iter().filter_map(|key| self.tables.id(key));
+        ids.map(|id| Listener { process: id.process, space: id.bound_space, address: id.local })
+            .collect()
     }
 
     /// Changes only `id`.

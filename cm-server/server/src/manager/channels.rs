@@ -11,7 +11,7 @@ use zerocopy::FromZeros;
 
 use super::{Manager, Resource, Result};
 use crate::Deposit;
-use crate::tables::{Channel, ChannelKey};
+use crate::tables::{Channel, ChannelKey, Phase};
 
 /// How many identifiers of closing channels one turn destroys.
 const DESTROYED_PER_TURN: usize = 32;
@@ -94,7 +94,7 @@ impl Manager<'_> {
         for _ in 0..DESTROYED_PER_TURN {
             let Some(id) = self.tables.ids_on(key).first() else { return self.remove_channel(key) };
             // A listener takes its whole backlog along, which is work enough for a turn.
-            let is_listener = self.listeners.contains(&id);
+            let is_listener = self.tables.id(id).is_some_and(|id| id.phase == Phase::LISTENING);
             self.destroy_id(id);
             if is_listener {
                 break;

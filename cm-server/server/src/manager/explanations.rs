@@ -57,7 +57,7 @@ impl Manager<'_> {
                 format!("{} listens at {} ({})", self.describe(it.process), it.address, it.space)
             })
             .collect();
-        let others = match self.listeners.len() {
+        let others = match self.listeners.count() {
             0 => "nobody listens anywhere in the fabric".into(),
             1..=LISTENERS_NAMED => named.join(", "),
             count => format!("{}, and {} more", named.join(", "), count - LISTENERS_NAMED),

@@ -105,7 +105,7 @@ impl Manager<'_> {
     pub(super) fn release_port(&mut self, key: IdKey, id: &mut Id) {
         if id.has(Flags::HOLDS_PORT) {
             self.ports.remove(&Binding::of(key, id));
-            self.listeners.remove(&key);
+            self.listeners.remove(key, id);
             id.flags.remove(Flags::HOLDS_PORT);
         }
     }

@@ -24,7 +24,7 @@ mod transitions;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use softib_cm_protocol::{Path, Refusal};
 use softib_hca_protocol::Hca;
 use softib_ipc::Trace;
@@ -42,8 +42,9 @@ use self::directory::Directory;
 use self::quotas::{Resource, Usage};
 use self::routes::Routes;
 pub use self::transitions::{path_bits, pkey_index};
+use crate::listeners::Listeners;
 use crate::port_spaces::{Binding, PortSpaces};
-use crate::tables::{ChannelKey, Flags, IdKey, Phase, Tables};
+use crate::tables::{ChannelKey, Flags, Phase, Tables};
 
 type Result<T, E = Refusal> = std::result::Result<T, E>;
 
@@ -83,7 +84,7 @@ pub struct Manager<'a> {
     stirred: Vec<ChannelKey>,
     usage: Usage,
     ports: PortSpaces,
-    listeners: FxHashSet<IdKey>,
+    listeners: Listeners,
     directory: Directory,
     routes: Routes,
     groups: multicast::Groups,
@@ -108,7 +109,7 @@ impl<'a> Manager<'a> {
             stirred: Vec::new(),
             usage: Usage::default(),
             ports: PortSpaces::default(),
-            listeners: FxHashSet::default(),
+            listeners: Listeners::default(),
             directory: Directory::default(),
             routes: Routes::default(),
             groups: multicast::Groups::default(),
@@ -122,7 +123,7 @@ impl<'a> Manager<'a> {
                 manager.ports.set(Binding::of(key, &row.id));
             }
             if row.id.phase == Phase::LISTENING {
-                manager.listeners.insert(key);
+                manager.listeners.insert(key, &row.id);
             }
         }
         for (key, row) in around.tables.connections.iter() {
