@@ -34,7 +34,7 @@ pub enum Error {
     TimedOut(Duration),
     /// The connection manager refused a request.
     #[error(transparent)]
-    Manager(#[from] softib_cm_protocol::Refusal),
+    CmRefused(#[from] softib_cm_protocol::Refusal),
     #[error(transparent)]
     Connection(#[from] crate::cm::ConnectionError),
     #[error(transparent)]
@@ -73,7 +73,7 @@ impl Error {
             Self::Post(error) => error.errno(),
             Self::MadRefused(refusal) => crate::mad::errno_of(refusal),
             Self::Mad(failure) => failure.errno(),
-            Self::Manager(refusal) => refusal.errno(),
+            Self::CmRefused(refusal) => refusal.errno(),
             Self::Connection(error) => error.errno(),
             Self::Connect(ConnectError::System(errno)) | Self::Call(CallError::System(errno)) => {
                 *errno
@@ -131,6 +131,7 @@ impl fmt::Display for Queue {
 
 /// Why a work request was not posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum PostError {
     /// The request does not fit its queue.
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! Safe Rust for SoftIB: verbs, management datagrams and connections.
+//! Safe Rust for SoftIB: verbs, management datagrams, connections and DAT.
 //!
 //! Start from a [`Fabric`], take one of its [`Host`]s, and open an adapter as a [`Context`].
 //!
@@ -16,6 +16,8 @@ mod verbs;
 
 pub use error::{Error, PostError, Queue, Result};
 pub use fabric::{Fabric, Host, Injected, PrivateFabric};
+/// What [`Error::errno`] returns.
+pub use rustix::io::Errno;
 /// The requests, answers and attributes that the HCA server deals in.
 pub use softib_hca_protocol as protocol;
 pub use softib_hca_protocol::queues::{Access, Cause, CompletionOpcode, Route, Status};
@@ -23,6 +25,6 @@ pub use softib_hca_protocol::{
     Event, EventKind, QueuePairKind, QueuePairState, Refusal, WindowKind,
 };
 pub use softib_runtime::fault::{Fault, FaultState, FaultStatus};
-pub use softib_runtime::{Explanation, Location, Record, Severity};
+pub use softib_runtime::{Explanation, FabricError, Location, Record, Severity};
 pub use softib_wire::{Gid, Guid, Lid, Mtu, PKey, Psn, QKey, Qpn};
 pub use verbs::*;

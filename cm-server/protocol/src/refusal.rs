@@ -7,6 +7,7 @@ use crate::{Address, Family};
 
 messages! {
     #[derive(thiserror::Error)]
+    #[non_exhaustive]
     pub enum Refusal {
         #[error("the request is not a valid message")]
         Malformed,

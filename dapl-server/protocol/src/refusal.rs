@@ -9,6 +9,7 @@ messages! {
     ///
     /// An `argument` counts those of the C function from 1, and a `field` has its name there.
     #[derive(thiserror::Error)]
+    #[non_exhaustive]
     pub enum Refusal {
         #[error("the handle names no {0} of this interface adapter")]
         BadHandle(Role),

@@ -10,6 +10,7 @@ use softib_wire::mad::Class;
 
 /// What the server refuses.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Archive, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Refusal {
     #[error(transparent)]
     Capability(#[from] CapabilityError),

@@ -79,16 +79,19 @@ impl Location {
         }
     }
 
+    #[doc(hidden)]
     pub fn logbook(&self) -> Result<Logbook, FabricError> {
         Ok(Logbook::open(self.descriptor(&Request::Logbook)?)?)
     }
 
     /// The memory that holds the subnet's nodes, links and counters.
+    #[doc(hidden)]
     pub fn subnet(&self) -> Result<OwnedFd, FabricError> {
         self.descriptor(&Request::Subnet)
     }
 
     /// The memory through which faults are set and packets captured.
+    #[doc(hidden)]
     pub fn tap(&self) -> Result<softib_tap::Tap, FabricError> {
         Ok(softib_tap::Tap::open(self.descriptor(&Request::Tap)?).map_err(std::io::Error::other)?)
     }

@@ -81,6 +81,7 @@ impl Explanation {
 
 /// An explanation as the logbook keeps it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Record {
     /// Its place among all that the logbook has had, from 0.
     pub sequence: u64,

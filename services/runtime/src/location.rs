@@ -10,6 +10,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use crate::{Hosts, environment};
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum FabricError {
     #[error("no fabric is running at {}; start one with `softib up`, or use `softib run`", .0.display())]
     NotRunning(PathBuf),
@@ -50,12 +51,14 @@ impl Location {
     }
 
     /// How the names of this user's fabric directories begin.
+    #[doc(hidden)]
     pub fn prefix() -> String {
         format!("softib-{}-", rustix::process::geteuid().as_raw())
     }
 
     /// The directory that holds this user's fabrics. Libraries are loaded from it, so one that
     /// forbids execution is passed over, as is one whose name `LD_PRELOAD` cannot hold.
+    #[doc(hidden)]
     pub fn parent() -> PathBuf {
         let preferred = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
         let usable = |path: &PathBuf| {
@@ -74,20 +77,24 @@ impl Location {
     }
 
     /// Where clients ask for a channel to a server.
+    #[doc(hidden)]
     pub fn broker_socket(&self) -> PathBuf {
         self.0.join("broker")
     }
 
     /// Where the supervisor answers [`control`](crate::control) requests.
+    #[doc(hidden)]
     pub fn control_socket(&self) -> PathBuf {
         self.0.join("control")
     }
 
     /// A number in this file makes the service's next process die at that crash point.
+    #[doc(hidden)]
     pub fn crash_point_file(&self, service: &str) -> PathBuf {
         self.0.join(format!("crash-point-{service}"))
     }
 
+    #[doc(hidden)]
     pub fn hosts_file(&self) -> PathBuf {
         self.0.join("hosts")
     }
@@ -99,6 +106,7 @@ impl Location {
     }
 
     /// Refuses a directory that another user made: its libraries and sockets cannot be trusted.
+    #[doc(hidden)]
     pub fn check_owner(&self) -> Result<(), FabricError> {
         let directory = fs::symlink_metadata(&self.0).map_err(|error| self.blame(error))?;
         if directory.uid() == rustix::process::geteuid().as_raw() {
@@ -109,7 +117,7 @@ impl Location {
     }
 
     /// What it means when one of the fabric's files or sockets cannot be opened.
-    pub fn blame(&self, error: io::Error) -> FabricError {
+    pub(crate) fn blame(&self, error: io::Error) -> FabricError {
         use io::ErrorKind::*;
         match error.kind() {
             NotFound | NotADirectory | ConnectionRefused => FabricError::NotRunning(self.0.clone()),

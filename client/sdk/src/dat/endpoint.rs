@@ -30,6 +30,7 @@ pub struct Parts {
 
 /// How many transfers are posted and not yet complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Posted {
     pub requests: u32,
     /// Not those of a shared queue.
@@ -214,6 +215,7 @@ impl Endpoint {
     }
 
     /// Lets go of an adopted endpoint that has gone with its request.
+    #[doc(hidden)]
     pub fn abandon(&self) {
         self.0.record.forget();
         *self.queues_mut() = None;

@@ -10,6 +10,7 @@ use crate::PostError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The call breaks a rule of DAT, and nothing has changed.
     #[error(transparent)]

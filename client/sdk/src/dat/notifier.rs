@@ -41,6 +41,7 @@ impl Notifier {
     }
 
     /// Like [`wait`](Self::wait), but aborted once [`cancel`](Self::cancel) has set the flag.
+    #[doc(hidden)]
     pub fn wait_unless(
         &self,
         cancelled: &AtomicBool,
@@ -50,6 +51,7 @@ impl Notifier {
         self.0.record.session.wait_for(&Trigger { notifier: &self.0, cancelled }, timeout)
     }
 
+    #[doc(hidden)]
     pub fn cancel(&self, cancelled: &AtomicBool) {
         cancelled.store(true, SeqCst);
         self.0.record.session.sleepers.ring(&self.0.bell);

@@ -20,6 +20,7 @@ pub(super) struct Shared {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SharedQueueStatus {
     pub receives: u32,
     pub segments: u32,

@@ -13,6 +13,7 @@ use crate::raw::ReceiveBatch;
 
 /// What a request does with its local segments. The segments here are the peer's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Transfer {
     Send,
     Write(Segment),

@@ -79,11 +79,13 @@ impl Host {
     }
 
     /// A channel to one of the fabric's servers, as a program on this host.
+    #[doc(hidden)]
     pub fn connect<P: Protocol>(&self) -> Result<channel::Connection<P>> {
         Ok(channel::Connection::connect(&self.fabric.location().broker_socket(), self.index)?)
     }
 
     /// Writes down, for `softib why`, something that this process found wrong on this host.
+    #[doc(hidden)]
     pub fn explain(&self, explanation: Explanation) {
         if let Ok(logbook) = self.fabric.logbook() {
             logbook.record(explanation.host(self.index).process(std::process::id()));

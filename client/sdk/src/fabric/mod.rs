@@ -70,6 +70,7 @@ impl Fabric {
         Ok(self.logbook()?.records())
     }
 
+    #[doc(hidden)]
     pub fn logbook(&self) -> Result<&Logbook> {
         if let Some(logbook) = self.0.logbook.get() {
             return Ok(logbook);

@@ -8,6 +8,7 @@ use crate::Error;
 
 /// The fabric's logbook has the details of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Failure {
     #[error("the other end did not answer, however often it was asked")]
     TimedOut,

@@ -69,6 +69,7 @@ impl CompletionChannel {
 
     /// For those who read the descriptor themselves: the queue whose announcement `token` is.
     /// `None` if the token is a repeat, or its queue is gone.
+    #[doc(hidden)]
     pub fn redeem(&self, token: EventToken) -> Option<CompletionQueue> {
         let queue = lock(&self.0.members).queues.get(&token)?.upgrade();
         queue.filter(CompletionQueue::take_event)

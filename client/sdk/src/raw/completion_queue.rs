@@ -146,6 +146,7 @@ impl CompletionQueue {
     }
 
     /// How many announcements the channel has given out for this queue.
+    #[doc(hidden)]
     pub fn events_taken(&self) -> u32 {
         lock(&self.0.ring).events_taken()
     }

@@ -62,7 +62,7 @@ impl<'a> SendBatch<'a> {
     /// # Safety
     /// As for [`push`](Self::push).
     #[inline]
-    pub unsafe fn push_copying<const MOST: usize>(
+    pub(crate) unsafe fn push_copying<const MOST: usize>(
         &mut self,
         header: SendHeader,
         pieces: &[Piece],

@@ -20,6 +20,7 @@ pub struct Subscription<T> {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Notice<'a, T> {
     Added(&'a mut T),
     Event(Event, &'a mut T),

@@ -14,6 +14,7 @@ macro_rules! refusals {
             ///
             /// A `field` has the name that libibverbs gives it, where libibverbs has it.
             #[derive(thiserror::Error)]
+            #[non_exhaustive]
             pub enum Refusal {
                 $(#[error($message)] $variant $({ $($field: $type),* })?,)*
             }

@@ -127,6 +127,7 @@ fn by_lid(preposition: &str, lid: &Lid) -> String {
     rkyv::Serialize,
     rkyv::Deserialize
 )]
+#[non_exhaustive]
 pub enum Cause {
     #[error("the queue pair is in an error state, so its requests are flushed")]
     Flushed,

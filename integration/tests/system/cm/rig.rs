@@ -140,7 +140,7 @@ pub fn pattern(length: usize) -> Vec<u8> {
 #[track_caller]
 pub fn refusal<T: std::fmt::Debug>(result: Result<T>) -> Refusal {
     match result {
-        Err(softib_sdk::Error::Manager(refusal)) => refusal,
+        Err(softib_sdk::Error::CmRefused(refusal)) => refusal,
         other => panic!("the connection manager has not refused: {other:?}"),
     }
 }

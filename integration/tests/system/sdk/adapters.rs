@@ -78,7 +78,7 @@ fn next_change(subscription: &mut Subscription<String>) -> String {
         match subscription.wait(DEADLINE).unwrap() {
             Notice::Added(name) => return format!("+{name}"),
             Notice::Removed(name) => return format!("-{name}"),
-            Notice::Event(..) => {}
+            _ => {}
         }
     }
 }

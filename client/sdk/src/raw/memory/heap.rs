@@ -182,6 +182,7 @@ impl Block {
     }
 
     /// The segment's file, in which the block lies at its [`placement`](Self::placement).
+    #[doc(hidden)]
     pub fn file(&self) -> Result<OwnedFd> {
         let state = lock(&self.heap.state);
         let segment = state.segment_at(self.address() as usize).expect("blocks lie in segments");
@@ -189,6 +190,7 @@ impl Block {
     }
 
     /// Keeps the block from ever being used again, because the server may still touch it.
+    #[doc(hidden)]
     pub fn abandon(&self) {
         self.abandoned.store(true, Relaxed);
     }

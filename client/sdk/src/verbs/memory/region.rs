@@ -31,6 +31,7 @@ resource!(Region, |this| this.0.domain.context(), this.0.attributes.handle);
 
 /// What a region can be registered over again, each with its iova.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum NewMemory<'a> {
     Area(&'a Area, Option<u64>),
     List(&'a [Area], u64),

@@ -12,6 +12,7 @@ use crate::Buffer;
 /// A finished request, with the memory that it owned.
 #[derive(Debug)]
 #[must_use = "the request may have failed"]
+#[non_exhaustive]
 pub struct Completion {
     pub id: u64,
     pub queue_pair: Qpn,
@@ -30,6 +31,7 @@ pub struct Completion {
 
 /// Where a received datagram came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Source {
     pub queue_pair: Qpn,
     pub lid: Lid,
@@ -42,6 +44,7 @@ pub struct Source {
 
 /// Why a request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Failure {
     /// What hardware would report.
     pub status: Status,

@@ -13,6 +13,7 @@ use crate::{Context, Error, PostError};
 
 /// A request that was not posted, given back with the reason.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Rejected<R> {
     /// How many requests before it were posted.
     pub posted: usize,
