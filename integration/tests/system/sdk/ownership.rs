@@ -52,6 +52,16 @@ fn handles_dropped_parents_first_free_everything() {
 }
 
 #[test]
+fn a_raw_handle_does_not_keep_a_queue_pair_at_work_on_freed_buffers() {
+    let rig = Rig::new("");
+    let [end, _peer] = rig.pair(RC);
+    end.expect_message(8);
+    let raw = end.queue_pair.raw().clone();
+    drop(end);
+    refused(raw.query(), "bad-handle");
+}
+
+#[test]
 fn memory_and_queues_of_another_context_are_refused() {
     let rig = Rig::new("");
     let [end, _peer] = rig.pair(RC);

@@ -108,6 +108,11 @@ impl QueuePair {
         self.0.destroy()
     }
 
+    /// What dropping the last clone does, whether or not this is the last.
+    pub(crate) fn end(&self) {
+        self.0.end();
+    }
+
     /// Like [`destroy`](Self::destroy), but its number stays taken until the result is destroyed.
     pub fn retire(&self) -> Result<ReservedNumberHandle> {
         let retire =
@@ -152,6 +157,12 @@ impl Shared {
         self.lifetime.destroy().inspect(|()| self.forget())
     }
 
+    fn end(&self) {
+        if !self.lifetime.has_ended() {
+            let _ = self.destroy();
+        }
+    }
+
     /// After the end, every post asks the server, and is refused.
     fn forget(&self) {
         self.known_state.store(QueuePairState::Reset as u8, Relaxed);
@@ -165,8 +176,6 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !self.lifetime.has_ended() {
-            let _ = self.destroy();
-        }
+        self.end();
     }
 }

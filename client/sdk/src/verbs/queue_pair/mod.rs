@@ -34,13 +34,19 @@ pub struct QueuePair(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    /// First, so that the adapter lets go of the buffers before they are dropped.
     raw: raw::QueuePair,
     sends: Arc<Ledger>,
     receives: Arc<Ledger>,
     _feeds: Vec<Feed>,
     _parents: Parents,
     context: Context,
+}
+
+impl Drop for Shared {
+    /// The adapter must let go of the buffers before they are dropped, though a clone of `raw` lives.
+    fn drop(&mut self) {
+        self.raw.end();
+    }
 }
 
 /// What cannot be destroyed before a queue pair.
@@ -69,6 +75,7 @@ impl QueuePair {
         self.0.raw.kind()
     }
 
+    /// A clone of the result does not keep the queue pair from being destroyed.
     pub fn raw(&self) -> &raw::QueuePair {
         &self.0.raw
     }
