@@ -1,7 +1,7 @@
 //! Fabrics that belong to one process.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use softib_runtime::{Location, environment};
@@ -20,7 +20,7 @@ pub struct PrivateFabric {
     options: Vec<OsString>,
 }
 
-/// The `softib hold` that keeps a fabric until its standard input closes.
+/// The `softib hold` that keeps a fabric until its standard input has a line, or closes.
 pub(super) struct Holder(Child);
 
 impl PrivateFabric {
@@ -69,8 +69,7 @@ impl Drop for Holder {
         // A forked child may keep the pipe open, so closing it is not enough. In such a child,
         // `try_wait` fails, and the fabric is left alone.
         if let Ok(None) = self.0.try_wait() {
-            let pid = rustix::process::Pid::from_child(&self.0);
-            let _ = rustix::process::kill_process(pid, rustix::process::Signal::TERM);
+            let _ = self.0.stdin.as_mut().map(|input| writeln!(input));
             let _ = self.0.wait();
         }
     }

@@ -1,6 +1,6 @@
 //! Handles free what they own, and fabrics end with their last handle.
 
-use softib_integration::{DEADLINE, softib_binary, wait_until};
+use softib_integration::{DEADLINE, softib_binary};
 use softib_sdk::*;
 
 use super::rig::*;
@@ -21,7 +21,7 @@ fn a_private_fabric_lasts_as_long_as_anything_in_it() {
     let [one, other] = pair(&nodes, RC, &PathOptions::default());
     one.reaches(&other);
     drop((nodes, one, other));
-    wait_until("the fabric's directory to go", || !directory.exists());
+    assert!(!directory.exists());
 }
 
 #[test]

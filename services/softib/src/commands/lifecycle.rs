@@ -56,7 +56,7 @@ pub fn restart(service: &str) -> Result<()> {
 pub fn hold(options: FabricOptions) -> Result<()> {
     let fabric = options.design()?.start(&Fabric::private_location()?, Lifetime::Private)?;
     writeln!(io::stdout(), "{}", fabric.location().directory().display())?;
-    io::copy(&mut io::stdin(), &mut io::sink())?;
+    io::stdin().read_line(&mut String::new())?;
     tell_seed(fabric.location());
     Ok(())
 }

@@ -78,7 +78,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, in roff
     Manual,
-    /// Start a private fabric, print its directory, and keep it until standard input closes
+    /// Start a private fabric, print its directory, and keep it until standard input has a line or closes
     #[command(hide = true)]
     Hold(FabricOptions),
     #[command(hide = true, name = SUPERVISE_COMMAND)]
