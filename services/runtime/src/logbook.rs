@@ -159,16 +159,16 @@ impl Slot {
         self.entry.iter().zip(words).for_each(|(shared, &word)| shared.store(word, Relaxed));
         self.count.store(1, Relaxed);
         // Pairs with the Acquire in `read`.
-        self.checksum.store(hash((ticket, words)), Release);
+        self.checksum.store(checksum(ticket, words), Release);
         // Last, so that nothing is folded into an entry whose writer died.
         self.fingerprint.store(fingerprint, Release);
     }
 
     fn read(&self, ticket: u64) -> Option<Record> {
         // Pairs with the Release in `write`.
-        let checksum = self.checksum.load(Acquire);
+        let expected = self.checksum.load(Acquire);
         let words = self.entry.each_ref().map(|word| word.load(Relaxed));
-        if checksum != hash((ticket, &words)) {
+        if checksum(ticket, &words) != expected {
             return None;
         }
         let entry: Entry = zerocopy::transmute!(words);
@@ -226,13 +226,16 @@ fn unpad(bytes: &[u8]) -> String {
 
 /// Equal for explanations that differ at most in their work request, and never zero.
 fn fingerprint(it: &Explanation) -> u64 {
-    hash((it.severity, &it.rule, it.host, it.process, it.queue_pair, &it.text)) | 1 << 63
+    let mut hasher = DefaultHasher::new();
+    (it.severity, &it.rule, it.host, it.process, it.queue_pair, &it.text).hash(&mut hasher);
+    hasher.finish() | 1 << 63
 }
 
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+/// Not the standard library's hash, which may differ between the compilers of `softib` and of a
+/// program that uses the SDK. An unwritten slot, all zeros, does not match.
+fn checksum(ticket: u64, words: &[u64; ENTRY_WORDS]) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    words.iter().fold(!ticket, |sum, word| (sum.rotate_left(23) ^ word).wrapping_mul(ODD))
 }
 
 #[cfg(test)]
