@@ -9,6 +9,7 @@ use serde::Deserialize;
 use softib_runtime::{DeviceLimits, Hosts, Quotas, suggestion};
 use toml::Spanned;
 
+use crate::bytes::Bytes;
 use crate::network::Network;
 use crate::source::{ConfigError, Source};
 use crate::{Link, Manager, profile};
@@ -76,7 +77,7 @@ impl Config {
     ) -> Result<(), ConfigError> {
         match values.zip(maxima).find(|((_, value), (_, most))| value > most) {
             Some(((name, value), (_, most))) => {
-                let key = table.start + self.source.text[table.start..].find(name).unwrap_or(0);
+                let key = self.source.find_word(name, table.start);
                 Err(self
                     .source
                     .error(key..key, format!("`{name}` is {value}; the maximum is {most}")))
@@ -165,44 +166,6 @@ impl Config {
     }
 }
 
-/// A number of bytes, bare or as text with a unit.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Bytes(u64);
-
-impl Bytes {
-    fn parse(text: &str) -> Option<u64> {
-        let text = text.trim().to_lowercase();
-        let unit = text.trim_start_matches(|it: char| it.is_ascii_digit());
-        let scale: u64 = match unit.trim_start() {
-            "unlimited" if unit == text => return Some(u64::MAX),
-            "" | "b" => 1,
-            "k" | "kib" => 1 << 10,
-            "m" | "mib" => 1 << 20,
-            "g" | "gib" => 1 << 30,
-            "t" | "tib" => 1 << 40,
-            "kb" => 1_000,
-            "mb" => 1_000_000,
-            "gb" => 1_000_000_000,
-            "tb" => 1_000_000_000_000,
-            _ => return None,
-        };
-        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(scale)
-    }
-}
-
-impl TryFrom<toml::Value> for Bytes {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        let bytes = value.as_integer().and_then(|bytes| bytes.try_into().ok());
-        let bytes = bytes.or_else(|| Self::parse(value.as_str()?)).map(Self);
-        bytes.ok_or_else(|| {
-            format!("{value} is not a size such as 65536, \"64 MiB\" or \"unlimited\"")
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -245,6 +208,10 @@ mod tests {
             (
                 "version = 1\n[limits]\n\ninline_bytes = 9999",
                 "4: `inline_bytes` is 9999; the maximum is 1024",
+            ),
+            (
+                "version = 1\n[limits]\nshared_work_requests = 1\nwork_requests = 99999",
+                "4: `work_requests` is 99999",
             ),
             ("version = 1\nseed = '7'", "2: \"7\" must be a whole number, without quotes"),
             (

@@ -1,6 +1,7 @@
 //! Reads the files that describe a fabric, other than its topology. A mistake is refused with its
 //! line.
 
+mod bytes;
 mod choices;
 mod config;
 pub mod fault_plan;

@@ -62,6 +62,16 @@ impl Source {
         }
     }
 
+    /// Where `word` first stands by itself from `start` on, or else `start`.
+    pub(crate) fn find_word(&self, word: &str, start: usize) -> usize {
+        let joins = |it: char| it.is_alphanumeric() || it == '_';
+        let mut places = self.text[start..].match_indices(word).map(|(at, _)| start + at);
+        let is_whole = |&at: &usize| {
+            !self.text[..at].ends_with(joins) && !self.text[at + word.len()..].starts_with(joins)
+        };
+        places.find(is_whole).unwrap_or(start)
+    }
+
     pub(crate) fn error(&self, span: Range<usize>, problem: String) -> ConfigError {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         ConfigError::Invalid { path: self.path.clone(), line, problem }

@@ -82,6 +82,15 @@ fn memory_that_its_owner_could_shrink_is_refused() {
 }
 
 #[test]
+fn a_key_of_megabytes_is_refused_under_a_cap_on_memory() {
+    let sandbox = Sandbox::new();
+    let key = "x".repeat(4_000_000);
+    sandbox.write("long.txt", format!("hca_id: a0\n{key}: 1\n"));
+    let script = "ulimit -d 400000; softib run --profile ./long.txt -- true 2>&1 | tail -c 40";
+    sandbox.program(["sh", "-c", script]).succeeds().prints("did you mean");
+}
+
+#[test]
 fn endless_input_is_refused_under_a_cap_on_memory() {
     for (option, refusal) in [
         ("--topology /dev/zero", "256 MiB"),

@@ -131,8 +131,12 @@ impl<'a> Lines<'a> {
     fn check_keys(&self) -> Result<(), Flaw> {
         let is_from_the_tool = self.values.contains_key("transport");
         let missing: Vec<_> = keys().filter(|key| !self.values.contains_key(*key)).collect();
-        let is_slip =
-            |key: &str| missing.iter().any(|it| strsim::damerau_levenshtein(key, it) == 1);
+        let is_slip = |key: &str| {
+            let length = key.chars().count();
+            missing.iter().any(|it| {
+                length.abs_diff(it.len()) <= 1 && strsim::damerau_levenshtein(key, it) == 1
+            })
+        };
         let unknown = self.values.iter().filter(|(key, _)| keys().all(|known| known != *key));
         let mistakes = unknown.filter(|(key, _)| !is_from_the_tool || is_slip(key));
         match mistakes.min_by_key(|(_, (line, _))| line) {

@@ -2,6 +2,7 @@
 
 mod devinfo;
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -21,7 +22,7 @@ fn names() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, _)| *name).chain([DEFAULT])
 }
 
-pub fn is_built_in(name: &str) -> bool {
+pub(crate) fn is_built_in(name: &str) -> bool {
     names().any(|built_in| built_in.eq_ignore_ascii_case(name))
 }
 
@@ -47,7 +48,11 @@ pub fn parse(source: &Source) -> Result<(Profile, DeviceLimits), ConfigError> {
 
 /// Gives a topology's adapters the profile's make, and its name unless they have their own.
 pub fn apply(profile: &Profile, description: &mut Description) {
-    let names: Vec<_> = description.nodes.iter().map(|node| node.role.clone()).collect();
+    let adapters = description.nodes.iter().filter_map(|node| match &node.role {
+        Role::Adapter { host, device } => Some((*host, device.clone())),
+        Role::Switch { .. } => None,
+    });
+    let taken: HashSet<_> = adapters.collect();
     for node in &mut description.nodes {
         let Role::Adapter { host, device } = &mut node.role else { continue };
         if let Some(identity) = &profile.identity {
@@ -56,7 +61,7 @@ pub fn apply(profile: &Profile, description: &mut Description) {
         let number = device.strip_prefix(DEVICE_PREFIX);
         let Some((prefix, number)) = profile.device_prefix.as_ref().zip(number) else { continue };
         let renamed = format!("{prefix}{number}");
-        if !names.contains(&Role::Adapter { host: *host, device: renamed.clone() }) {
+        if !taken.contains(&(*host, renamed.clone())) {
             node.description = node.description.replace(device.as_str(), &renamed);
             *device = renamed;
         }
