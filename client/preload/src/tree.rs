@@ -146,9 +146,17 @@ pub fn look_up(path: &str) -> Result<Node> {
         return Ok(file);
     }
     let mut mounts = mounts_holding(path.as_bytes());
-    let first = mounts.next().ok_or(Errno::NOENT)?;
+    let Some(first) = mounts.next() else { return above_mounts(path) };
     let root = mounts.fold((first.root)(), |root, mount| root.merge((mount.root)()));
     path[first.path.len()..].split('/').skip(1).try_fold(root, Node::child)
+}
+
+/// Where `..` leads from a mount. It can be examined, as `ls -la` does, but not listed that way.
+fn above_mounts(path: &str) -> Result<Node> {
+    let is_below =
+        |mount: &Mount| mount.path.strip_prefix(path).is_some_and(|it| it.starts_with('/'));
+    let exists = MOUNTS.iter().copied().flatten().any(is_below);
+    exists.then(|| Node::live_directory(|| Err(Errno::ACCESS))).ok_or(Errno::NOENT)
 }
 
 #[cfg(test)]

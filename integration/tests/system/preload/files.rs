@@ -18,6 +18,7 @@ fn ordinary_tools_can_browse_the_virtual_files() {
     let shell = |script| fabric.shell("host1", script).succeeds();
     shell("cat /sys/class/infiniband/*/ports/1/state").prints("4: ACTIVE\n");
     shell("ls -l /dev/infiniband/uverbs0").prints("crw-rw-rw-").prints("231, 192");
+    shell("ls -la /dev/infiniband /sys/class/infiniband").prints(" ..\n");
     shell("find /sys/class/infiniband -name link_layer -type f -exec cat {} +")
         .prints("InfiniBand\n");
     shell("ip address show $(ls /sys/class/infiniband/*/device/net)").prints("inet 127.");
