@@ -20,6 +20,18 @@ fn a_low_descriptor_limit_is_a_warning() {
 }
 
 #[test]
+fn a_directory_that_forbids_execution_is_passed_over_or_pointed_out() {
+    let script = "mkdir inert; mount -t tmpfs -o noexec none inert
+        XDG_RUNTIME_DIR=$PWD/inert softib run -- ibv_devices
+        export SOFTIB_FABRIC=$PWD/inert/fabric
+        if softib doctor; then exit 1; fi
+        trap 'softib down' EXIT
+        softib up; softib exec host1 -- true";
+    let output = Sandbox::new().program(["unshare", "-Urm", "sh", "-ec", script]).succeeds();
+    output.prints("softib0").prints("inert is mounted noexec").says("inert is mounted noexec");
+}
+
+#[test]
 fn a_static_program_is_pointed_out_and_still_runs() {
     let sandbox = Sandbox::new();
     sandbox.compile("alone", "int main(void) { return 0; }", "-static");

@@ -32,7 +32,7 @@ impl Exec {
             true => vec!["sh".into(), "-c".into(), self.command.join(OsStr::new(" "))],
             false => self.command,
         };
-        doctor::warn_about(&words[0]);
+        doctor::warn_about(&words[0], &location);
         let mut command = launch::command(&location, &host, &words);
         let error = command.exec();
         Err(LaunchError::new(&command, error).into())

@@ -36,8 +36,8 @@ impl Pair {
         else {
             bail!("`pair` needs a topology with two hosts");
         };
-        crate::doctor::warn_about(&self.command[0]);
         let mut session = Session::start(design)?;
+        crate::doctor::warn_about(&self.command[0], session.location());
 
         // The server's output waits for the client's, so that their tables do not mix.
         let mut output = File::from(memfd_create("softib-output", MemfdFlags::CLOEXEC)?);

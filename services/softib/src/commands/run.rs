@@ -29,8 +29,8 @@ impl Run {
             Some(name) => find_host(&design.hosts, name)?,
             None => design.hosts.get(0).context("the topology has no host")?.clone(),
         };
-        crate::doctor::warn_about(&self.command[0]);
         let mut session = Session::start(design)?;
+        crate::doctor::warn_about(&self.command[0], session.location());
         let pid = session.spawn(session.command(&host, &self.command))?;
         session.wait_for_any(&[pid], None);
         let status = session.status(pid).unwrap_or_default();

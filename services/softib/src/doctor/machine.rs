@@ -15,7 +15,7 @@ use super::Finding;
 type Check = fn() -> Finding;
 
 pub(super) const CHECKS: &[(&str, Check)] = &[
-    ("directory", directory),
+    ("directory", || directory(&Location::current())),
     ("fabric", fabric),
     ("rdma-core", rdma_core),
     ("ptrace", ptrace),
@@ -27,10 +27,9 @@ pub(super) const CHECKS: &[(&str, Check)] = &[
 const OLDEST_TRIED_RDMA_CORE: u32 = 44;
 const AMPLE_DESCRIPTORS: u64 = 16_384;
 
-fn directory() -> Finding {
-    let location = Location::current();
+pub(super) fn directory(location: &Location) -> Finding {
     let parent = location.directory().parent().unwrap_or(location.directory());
-    let advice = "set XDG_RUNTIME_DIR to a writable directory on a mount that allows execution";
+    let advice = "with XDG_RUNTIME_DIR or SOFTIB_FABRIC, choose a writable place on a mount that allows execution";
     match statvfs(parent) {
         Ok(mount) if mount.f_flag.contains(StatVfsMountFlags::NOEXEC) => Finding::problem(
             format!("{} is mounted noexec, so no library loads from it", parent.display()),

@@ -3,15 +3,15 @@
 mod machine;
 mod program;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
+use softib_runtime::Location;
 
-pub use self::program::warn_about;
 use crate::text::{self, printable};
 
 #[derive(Args)]
@@ -74,6 +74,16 @@ impl Doctor {
             checks.iter().try_for_each(print)?;
         }
         Ok(u8::from(checks.iter().any(|check| check.finding.verdict == Verdict::Problem)).into())
+    }
+}
+
+/// Says so if the program is about to run on this fabric without finding SoftIB.
+pub fn warn_about(name: &OsStr, fabric: &Location) {
+    let program = program::locate(name).map(|path| program::examine_file(&path));
+    for finding in program.into_iter().chain([machine::directory(fabric)]) {
+        if let Finding { verdict: Verdict::Problem, text, advice: Some(advice) } = finding {
+            text::say(format_args!("warning: {text}; {advice}"));
+        }
     }
 }
 

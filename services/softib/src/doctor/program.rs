@@ -13,15 +13,6 @@ use rustix::fs::{Access, Mode, access, getxattr};
 use rustix::process::{getgid, getuid};
 
 use super::{Finding, Verdict, machine};
-use crate::text;
-
-/// Says so if the program is about to run without finding SoftIB.
-pub fn warn_about(name: &OsStr) {
-    let Some(path) = locate(name) else { return };
-    if let Finding { verdict: Verdict::Problem, text, advice: Some(advice) } = examine_file(&path) {
-        text::say(format_args!("warning: {text}; {advice}"));
-    }
-}
 
 pub(super) fn examine(name: &OsStr) -> Finding {
     match locate(name) {
@@ -33,7 +24,7 @@ pub(super) fn examine(name: &OsStr) -> Finding {
     }
 }
 
-fn locate(name: &OsStr) -> Option<PathBuf> {
+pub(super) fn locate(name: &OsStr) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     if name.as_encoded_bytes().contains(&b'/') {
         return Some(name.into()).filter(is_program);
@@ -43,7 +34,7 @@ fn locate(name: &OsStr) -> Option<PathBuf> {
         .find(is_program)
 }
 
-fn examine_file(path: &Path) -> Finding {
+pub(super) fn examine_file(path: &Path) -> Finding {
     let name = path.display();
     if gains_privileges(path) {
         let text =
