@@ -14,11 +14,13 @@ const PREBUILT: &str = "SOFTIB_CLIENT_LIBRARIES";
 /// The folders whose code can end up in a library.
 const SOURCES: &[&str] = &[
     "Cargo.lock",
+    "Cargo.toml",
     "client",
     "cm-server/protocol",
     "dapl-server/protocol",
     "hca-server/protocol",
     "hca-server/subnet",
+    "hca-server/tap",
     "ipc",
     "mad-server/protocol",
     "services/runtime",
