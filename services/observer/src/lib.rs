@@ -39,6 +39,8 @@ impl Observer {
     }
 
     fn connect(&self) -> Result<Connection, Error> {
-        Ok(Connection::new(&softib_sdk::Fabric::at(self.location.clone())?.current_host()?)?)
+        // Any host will do, and `$SOFTIB_HOST` may name one of another fabric.
+        let host = softib_sdk::Fabric::at(self.location.clone())?.hosts().next();
+        Ok(Connection::new(&host.ok_or(FabricError::NoHosts)?)?)
     }
 }

@@ -8,15 +8,13 @@ use serde::Serialize;
 use softib_sdk::{Error, Fabric, Host, Refusal};
 
 use super::find_host;
+use super::inspect::Format;
 use crate::text::{self, suggestion};
 
 #[derive(Subcommand)]
 pub enum Device {
     /// List every host's adapters
-    List {
-        #[arg(long)]
-        json: bool,
-    },
+    List(Format),
     /// Plug an adapter into a host, cable it to a switch, and print its name
     Add {
         host: String,
@@ -41,7 +39,7 @@ impl Device {
         let hosts = fabric.location().hosts()?;
         let host = |name: &str| anyhow::Ok(fabric.host(&find_host(&hosts, name)?.name)?);
         match self {
-            Self::List { json } => list(hosts.iter().map(|it| host(&it.name)), json),
+            Self::List(format) => list(&fabric, format),
             Self::Add { host: place, name, ports } => {
                 let adapter = host(&place)?.add_adapter(name.as_deref(), ports)?;
                 Ok(writeln!(io::stdout(), "{}", adapter.name)?)
@@ -59,10 +57,9 @@ struct Listed {
     ports: u8,
 }
 
-fn list(hosts: impl Iterator<Item = Result<Host>>, json: bool) -> Result<()> {
+fn list(fabric: &Fabric, format: Format) -> Result<()> {
     let mut listed = Vec::new();
-    for host in hosts {
-        let host = host?;
+    for host in fabric.hosts() {
         listed.extend(host.adapters()?.into_iter().map(|adapter| Listed {
             host: host.name().into(),
             device: adapter.name,
@@ -70,8 +67,8 @@ fn list(hosts: impl Iterator<Item = Result<Host>>, json: bool) -> Result<()> {
             ports: adapter.ports,
         }));
     }
-    if json {
-        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&listed)?)?);
+    if format.json {
+        return Ok(text::print_json(&listed)?);
     }
     let row = |it: Listed| [it.host, it.device, it.guid, it.ports.to_string()];
     let rows: Vec<_> = listed.into_iter().map(row).collect();
