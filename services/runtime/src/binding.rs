@@ -7,7 +7,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
 pub struct Binding {
     pub address: IpAddr,
-    /// The networks whose packets are taken, each with the length of its prefix. None means all.
+    /// The networks whose packets are taken, each with the length of its prefix. Empty means all.
     pub allowed: Vec<(IpAddr, u8)>,
 }
 

@@ -70,7 +70,7 @@ const CALLS_FOR_RDMA_CORE: &[c_long] = &[
 ];
 
 /// Confines the calling thread and those that it will start. Returns what could not be applied.
-pub fn confine(reach: Reach) -> Vec<String> {
+pub(crate) fn confine(reach: Reach) -> Vec<String> {
     let landlock = match reach {
         Reach::Nothing => restrict_files(&READABLE, AccessFs::ReadFile.into(), &[]),
         Reach::RealAdapter => {

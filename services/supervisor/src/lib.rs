@@ -2,7 +2,7 @@
 //!
 //! [`Fabric::start`] runs in the process that wants a fabric. It starts the same binary again,
 //! which calls [`supervise`]; that starts the binary once more for each [`Service`], which calls
-//! [`Service::run`]. The supervisor never blocks on a server, so that none can take it down.
+//! [`Blueprint::serve`]. The supervisor never blocks on a server, so that none can take it down.
 
 mod capture;
 mod confinement;
@@ -19,7 +19,7 @@ mod server;
 mod service;
 mod supervise;
 
-pub use confinement::{Reach, confine};
+pub use confinement::Reach;
 pub use fabric::{Fabric, StartError};
 pub use plan::{Blueprint, Lifetime, Plan};
 pub use server::Service;

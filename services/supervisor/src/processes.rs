@@ -88,7 +88,7 @@ pub fn family(root: u32) -> Vec<u32> {
 }
 
 /// The processes that were started with `variable` set to `value`.
-pub fn with_variable(variable: &str, value: &OsStr) -> Vec<u32> {
+pub(crate) fn with_variable(variable: &str, value: &OsStr) -> Vec<u32> {
     let wanted = [variable.as_bytes(), b"=", value.as_bytes()].concat();
     let has_it = |pid: &u32| {
         fs::read(format!("/proc/{pid}/environ"))

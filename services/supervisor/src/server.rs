@@ -7,7 +7,8 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 use softib_runtime::{Explanation, Outcome, Severity, Startup};
 
-use crate::{Blueprint, Reach, confine, logging};
+use crate::confinement::confine;
+use crate::{Blueprint, Reach, logging};
 
 pub struct Service {
     pub name: &'static str,

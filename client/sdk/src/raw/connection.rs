@@ -82,11 +82,6 @@ impl Connection {
         Ok(Events::new(EventReceiver::open(descriptors)?))
     }
 
-    /// The descriptors that must stay open for the connection to work.
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        self.channel.descriptors()
-    }
-
     /// Under Yama, lets the supervisor's children reach this process's memory. Without Yama the
     /// call fails, and is not needed.
     pub(super) fn admit_servers(&self) {
@@ -132,8 +127,7 @@ impl Connection {
         let answer = self.channel.call_with(&call.into(), descriptors, Some(CALL_TIMEOUT));
         if let Err(CallError::TimedOut { .. }) = answer {
             // The call might yet take effect, on memory that has gone on to other uses.
-            self.has_hung_up.store(true, Relaxed);
-            self.channel.close();
+            self.hang_up();
         }
         let answer = answer?;
         let output = C::output(answer.reply.decode()?).ok_or(CallError::from(Garbage::Archive))?;
