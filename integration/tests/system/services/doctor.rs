@@ -20,6 +20,7 @@ fn a_low_descriptor_limit_is_a_warning() {
 }
 
 #[test]
+#[ignore = "needs the right to mount, which some containers withhold"]
 fn a_directory_that_forbids_execution_is_passed_over_or_pointed_out() {
     let script = "mkdir inert; mount -t tmpfs -o noexec none inert
         XDG_RUNTIME_DIR=$PWD/inert softib run -- ibv_devices
