@@ -1,7 +1,7 @@
 //! An application's end of a channel.
 
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -194,12 +194,6 @@ impl<P> Connection<P> {
         if !self.is_inherited() {
             socket::hang_up(&self.caller.wires.socket);
         }
-    }
-
-    /// The descriptors that the connection needs to stay open. The first reports `POLLRDHUP`
-    /// once it [is closed](Self::is_closed).
-    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.caller.wires.socket.as_fd(), self.caller.wires.doorbell.as_fd()]
     }
 }
 
