@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
+use rustc_hash::FxHashSet;
 use softib_cm_protocol::{
     ChannelHandle, CreateId, IdHandle, PortSpace, Process, Refusal, Transport,
 };
@@ -145,12 +146,13 @@ impl Manager<'_> {
         self.channels.remove(&id);
     }
 
-    /// Takes an identifier's events, and a listener's requests, out of its channel.
+    /// Takes an identifier's events out of its channel, and all those of a listener's waiting requests.
     fn withdraw_events(&mut self, id: Id) -> VecDeque<Waiting> {
         let channel = self.identifier(id).channel;
         self.channel(channel).change_events(|events| {
-            let (its, others) =
-                events.drain(..).partition(|it| it.subject == id || it.listener == Some(id));
+            let requests = events.iter().filter(|it| it.listener == Some(id));
+            let subjects: FxHashSet<_> = requests.map(|it| it.subject).chain([id]).collect();
+            let (its, others) = events.drain(..).partition(|it| subjects.contains(&it.subject));
             *events = others;
             its
         })

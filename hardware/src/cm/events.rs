@@ -26,9 +26,12 @@ impl Manager<'_> {
         use EventKind as Kind;
         let Waiting { event, subject, listener } =
             self.channel(channel).change_events(|events| events.pop_front())?;
-        self.identifier(listener.unwrap_or(subject)).events_taken += 1;
-        if let Some(backlog) = listener.and_then(|id| self.identifier(id).backlog.as_mut()) {
-            *backlog += 1;
+        // A request that its client has moved to another channel can outlive its listener.
+        if let Some(counter) = self.identifiers.get_mut(&listener.unwrap_or(subject)) {
+            counter.events_taken = counter.events_taken.wrapping_add(1);
+            if let (Some(_), Some(backlog)) = (listener, &mut counter.backlog) {
+                *backlog += 1;
+            }
         }
         if matches!(
             event.kind,
