@@ -1,7 +1,7 @@
 //! From a request to the function that answers it, and from a refusal to the logbook.
 
 use softib_hca_protocol::{Answer, Refusal, Reply, Request};
-use softib_runtime::Explanation;
+use softib_runtime::explain_refused_verb;
 
 use super::Turn;
 
@@ -10,10 +10,9 @@ impl Turn<'_> {
     pub fn answer(&mut self, request: &Request) -> Answer {
         self.dispatch(request).inspect_err(|refusal| {
             self.enclosures.clear();
-            // A service cannot know that a lender has just died, and does nothing wrong by asking.
-            if !(self.client().is_service && matches!(refusal, Refusal::BadHandle { .. })) {
-                let text = format!("{} was refused: {refusal}", request.name());
-                self.explain(Explanation::new(refusal.rule(), text).fix(refusal.fix()));
+            let is_service = self.client().is_service;
+            if let Some(explanation) = explain_refused_verb(request, refusal, is_service) {
+                self.explain(explanation);
             }
         })
     }

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use softib_hca_protocol::{Answer, Refusal, Reply, Request};
 use softib_ipc::channel::ClientId;
-use softib_runtime::Explanation;
+use softib_runtime::{Explanation, explain_refused_verb};
 use softib_wire::Qpn;
 
 use super::Fabric;
@@ -39,11 +39,8 @@ impl Fabric {
         refusal: &Refusal,
         queue_pair: Option<Qpn>,
     ) {
-        // A service cannot know that a lender has just died, and does nothing wrong by asking.
         let is_service = self.ledger.clients.get(caller.index()).is_service != 0;
-        if !(is_service && matches!(refusal, Refusal::BadHandle { .. })) {
-            let text = format!("{} was refused: {refusal}", request.name());
-            let explanation = Explanation::new(refusal.rule(), text).fix(refusal.fix());
+        if let Some(explanation) = explain_refused_verb(request, refusal, is_service) {
             self.explain(caller, Explanation { queue_pair, ..explanation });
         }
     }
