@@ -9,6 +9,7 @@
 //! | `system` | rdma-core behind safe types; all of the crate's `unsafe` |
 //! | `probe` | finding the adapter, before a fabric starts |
 //! | `model` | what the adapter is said to be and to allow |
+//! | `routes` | the clients' GID indexes, to and from the adapter's |
 //! | `hca` | verbs, and the relay between the clients' rings and the adapter's |
 //! | `cm` | connections, through the system's `rdma_cm` |
 #![cfg(feature = "hardware")]
@@ -19,6 +20,7 @@ pub mod cm;
 pub mod hca;
 mod model;
 mod probe;
+mod routes;
 mod system;
 
 pub use probe::{ProbeError, probe};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rdma_sys::{ibv_atomic_cap, ibv_device_attr};
-use softib_hca_protocol::queues::{CARRIED_BYTES, MAX_INLINE_BYTES, Route};
+use softib_hca_protocol::queues::{CARRIED_BYTES, MAX_INLINE_BYTES};
 use softib_hca_protocol::{
     AdapterAttributes, AdapterInfo, Capacity, Features, Identity, Limits, LinkLayer,
-    PortAttributes, PortState, QueuePairAttributes, QueuePairKind, Refusal, rules,
+    PortAttributes, PortState, QueuePairKind, Refusal, rules,
 };
 use softib_runtime::{DeviceLimits, RealAdapter};
 use softib_wire::{Gid, Guid, Lid, Mtu};
@@ -30,7 +30,7 @@ const PASSED_ON: Features = Features::BAD_PKEY_COUNTER
 
 pub struct Model {
     pub device: Arc<Device>,
-    adapter: RealAdapter,
+    pub adapter: RealAdapter,
     /// As the first host sees it.
     pub attributes: AdapterAttributes,
 }
@@ -129,15 +129,6 @@ impl Model {
         })
     }
 
-    /// A client's route as the adapter takes it, or the reverse.
-    pub fn translate_route(&self, route: Route) -> Route {
-        translate_route(&self.adapter, route)
-    }
-
-    pub fn translate(&self, attributes: QueuePairAttributes) -> QueuePairAttributes {
-        translate(&self.adapter, attributes)
-    }
-
     /// A port's table, up to the last entry that is in use.
     fn gids(&self, port: u8) -> system::Result<Vec<Gid>> {
         let mut table = vec![Gid::default()];
@@ -150,29 +141,11 @@ impl Model {
     }
 }
 
-/// A client's route as the adapter takes it, or the reverse.
-pub fn translate_route(adapter: &RealAdapter, mut route: Route) -> Route {
-    if route.is_global() {
-        route.source_gid_index = adapter.swap_gid_index(route.port, route.source_gid_index);
-    }
-    route
-}
-
-/// The same for both routes of a queue pair.
-pub fn translate(
-    adapter: &RealAdapter,
-    mut attributes: QueuePairAttributes,
-) -> QueuePairAttributes {
-    attributes.route = translate_route(adapter, attributes.route);
-    attributes.alternate.route = translate_route(adapter, attributes.alternate.route);
-    attributes
-}
-
 /// How much a queue pair can send inline, which no query tells: a power of two, or zero if that is
 /// less than any send ring may carry.
 pub fn inline_bytes(device: &Arc<Device>) -> system::Result<u32> {
-    let (domain, completions) =
-        (Domain::new(device)?, CompletionQueue::new(&CompletionChannel::new(device)?, 2)?);
+    let domain = Domain::new(device)?;
+    let completions = CompletionQueue::new(&CompletionChannel::new(device)?, 2)?;
     let create = |inline_bytes| {
         let parts = QueuePairParts {
             domain: domain.clone(),

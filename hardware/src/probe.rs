@@ -45,8 +45,8 @@ pub fn probe(name: &str) -> Result<RealAdapter, ProbeError> {
         return Err(ProbeError::TooLittleInline(name.into()));
     }
     let address = address_through(name).map_err(ProbeError::NoConnectionManager)?;
-    let (ports, gids) =
-        (device.query().map_err(unusable)?.phys_port_cnt, device.gids().map_err(unusable)?);
+    let ports = device.query().map_err(unusable)?.phys_port_cnt;
+    let gids = device.gids().map_err(unusable)?;
     let first_gids = (1..=ports).map(|port| best_gid(&gids, port, address)).collect();
     Ok(RealAdapter { name: name.into(), address, first_gids })
 }

@@ -1,30 +1,18 @@
-//! The lives of channels and identifiers, and the handles by which their holders name them.
+//! The lives of channels and identifiers.
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use rustc_hash::FxHashSet;
-use softib_cm_protocol::{
-    ChannelHandle, CreateId, IdHandle, PortSpace, Process, Refusal, Transport,
-};
-use softib_ipc::capability::{CapabilityError, Handle, Kind, Rights};
+use softib_cm_protocol::{ChannelHandle, CreateId, IdHandle, PortSpace, Process, Transport};
 use softib_ipc::channel::ClientId;
 use softib_ipc::event::Readiness;
-use softib_ipc::store::Key;
 
 use super::dispatch::unsupported;
 use super::{Channel, Identifier, Manager, Result, Waiting};
 use crate::{Id, system};
 
 impl Manager<'_> {
-    pub fn held<K: Kind>(&self, client: ClientId, handle: u64) -> Result<Id> {
-        let capability =
-            self.capabilities.check(client, Handle::<K>::from_bits(handle), Rights::ALL);
-        capability
-            .map(|it| it.key::<K>().index())
-            .map_err(|_| Refusal::NotHeld { kind: K::NAME.into(), handle })
-    }
-
     pub fn channel(&mut self, id: Id) -> &mut Channel {
         self.channels.get_mut(&id).expect("a channel outlives its handle and its members")
     }
@@ -130,12 +118,6 @@ impl Manager<'_> {
         self.void_handles(client);
     }
 
-    pub fn void_handles(&self, client: ClientId) {
-        while self.capabilities.release_newest(self.step, client).is_some() {
-            self.step.checkpoint();
-        }
-    }
-
     fn free_channel(&mut self, id: Id) {
         self.channel(id).events.clear();
         for member in self.channel(id).members.clone() {
@@ -156,24 +138,6 @@ impl Manager<'_> {
             *events = others;
             its
         })
-    }
-
-    fn admit<K: Kind>(&mut self, holder: ClientId) -> Result<(Id, u64)> {
-        let id = self
-            .ids
-            .next(|id| self.channels.contains_key(&id) || self.identifiers.contains_key(&id));
-        match self.capabilities.create::<K, K>(self.step, holder, Key::new(id, 1), Rights::ALL) {
-            Ok(handle) => Ok((id, handle.to_bits())),
-            Err(CapabilityError::Quota { max } | CapabilityError::Full { max }) => {
-                Err(Refusal::Exhausted { kind: K::NAME.into(), limit: max })
-            }
-            Err(other) => Err(Refusal::invalid(other)),
-        }
-    }
-
-    fn revoke<K: Kind>(&self, holder: ClientId, handle: u64) {
-        let _it_is_held =
-            self.capabilities.revoke(self.step, holder, Handle::<K>::from_bits(handle));
     }
 }
 

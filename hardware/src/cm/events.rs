@@ -4,8 +4,9 @@ use rustix::io::Errno;
 use softib_cm_protocol::{Event, EventKind, Refusal, RejectReason};
 
 use super::{Manager, Waiting};
+use crate::Id;
+use crate::routes::translate_route;
 use crate::system::{self, ConnectionEvent};
-use crate::{Id, model};
 
 const EVENTS_PER_TURN: usize = 16;
 
@@ -125,7 +126,7 @@ impl Manager<'_> {
             user_data: identifier.user_data,
             status,
             parameters,
-            route: model::translate_route(&self.adapter, route),
+            route: translate_route(&self.adapter, route),
             private_data,
             details: identifier.system.details(),
             transitions: Vec::new(),

@@ -10,7 +10,8 @@ use softib_ipc::store::Key;
 use softib_wire::Qpn;
 
 use super::{HANDLES, Manager, Result};
-use crate::{Id, model};
+use crate::Id;
+use crate::routes::translate_routes;
 
 /// 0.64 ms. Linux proposes 655 ms, which a lender has no way to change.
 const RNR_TIMER: u8 = 12;
@@ -31,8 +32,8 @@ impl Manager<'_> {
         if self.identifier(id).loan.is_some() {
             return Err(Refusal::invalid("the identifier has a queue pair already"));
         }
-        let (initial, transport) =
-            (self.plan(id, QueuePairState::Init)?, self.system_of(id).details().transport);
+        let initial = self.plan(id, QueuePairState::Init)?;
+        let transport = self.system_of(id).details().transport;
         let is_datagram = transport == Transport::Datagram;
         let hold_notifications = call.hold_notifications && !is_datagram;
         let BorrowedQueuePair { handle, number, kind, shares_receives, .. } =
@@ -71,7 +72,7 @@ impl Manager<'_> {
 
     pub fn plan(&self, id: Id, state: QueuePairState) -> Result<Transition> {
         let Transition { mask, attributes } = self.identifiers[&id].system.plan(state)?;
-        Ok(Transition { mask, attributes: model::translate(&self.adapter, attributes) })
+        Ok(Transition { mask, attributes: translate_routes(&self.adapter, attributes) })
     }
 
     /// Whether the server, and not the client, answers for the queue pair of this connection.

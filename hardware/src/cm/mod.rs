@@ -8,6 +8,7 @@ mod channels;
 mod connections;
 mod dispatch;
 mod events;
+mod handles;
 mod loans;
 
 use std::collections::VecDeque;
@@ -17,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use softib_cm_protocol::{ConnectionManager, Event, IdHandle, Process, Refusal, Reply};
 use softib_hca_protocol::{Hca, QueuePairHandle};
 use softib_ipc::broker::DepositKey;
-use softib_ipc::capability::{Capabilities, Kind};
+use softib_ipc::capability::Capabilities;
 use softib_ipc::channel::{ClientId, Endpoint, Incoming, Request, Roster, StoredConnection};
 use softib_ipc::event::Readiness;
 use softib_ipc::store::{Step, Store, Table};
@@ -57,16 +58,6 @@ struct Identifier {
     backlog: Option<u32>,
     loan: Option<Loan>,
     events_taken: u32,
-}
-
-impl Kind for Channel {
-    const ID: u32 = 1;
-    const NAME: &'static str = "event channel";
-}
-
-impl Kind for Identifier {
-    const ID: u32 = 2;
-    const NAME: &'static str = "identifier";
 }
 
 struct Manager<'a> {

@@ -6,7 +6,8 @@ use softib_ipc::event::EventSender;
 use softib_runtime::{Explanation, Outcome, Severity};
 
 use super::Turn;
-use super::ledger::{Phase, no_descriptors};
+use super::ledger::Phase;
+use super::turn::no_descriptors;
 use crate::Id;
 use crate::system::{AdapterEvent, Subject};
 

@@ -6,26 +6,28 @@
 
 mod dispatch;
 mod events;
+mod handles;
 mod ledger;
 mod relay;
 mod stored;
+mod turn;
 mod verbs;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use softib_hca_protocol::Hca;
 use softib_hca_protocol::queues::Board;
-use softib_ipc::broker::Vault;
 use softib_ipc::channel::{ClientId, Departure, Endpoint, Incoming, Request};
 use softib_ipc::lock;
 use softib_ipc::memory::{SharedMemory, clock};
-use softib_ipc::store::{Step, Store};
-use softib_runtime::{Explanation, Logbook, Outcome, Quotas, Startup};
+use softib_ipc::store::Store;
+use softib_runtime::{Explanation, Outcome, Startup};
 
 use self::ledger::{Client, Ledger};
 use self::relay::Relay;
 use self::stored::Stored;
+use self::turn::{Surroundings, Turn};
 use crate::model::Model;
 
 /// The tokens under which the endpoint watches descriptors.
@@ -35,29 +37,6 @@ const NOTICES: u64 = 2;
 
 /// How often, in nanoseconds, every client is looked at, whatever the board says.
 const SWEEP_INTERVAL: u64 = 200_000_000;
-
-/// What stays the same from turn to turn.
-struct Surroundings<'a> {
-    step: &'a Step<'a>,
-    stored: Stored,
-    vault: Vault,
-    model: Model,
-    quotas: Quotas,
-    logbook: Logbook,
-    board: OwnedFd,
-}
-
-/// One piece of the control thread's work, done while it holds the relay.
-struct Turn<'a> {
-    around: &'a Surroundings<'a>,
-    ledger: &'a mut Ledger,
-    relay: &'a mut Relay,
-    /// The client whose turn it is, if it is any client's.
-    caller: ClientId,
-    /// The descriptor that came with the request, and those that go with the reply.
-    enclosed: Option<OwnedFd>,
-    enclosures: Vec<OwnedFd>,
-}
 
 struct Server<'a> {
     around: Surroundings<'a>,

@@ -35,8 +35,8 @@ pub struct Stored {
 
 impl Stored {
     pub fn lay_out(layout: &mut Layout) -> (Roster, Self) {
-        let (roster, capabilities) =
-            (Roster::new(layout), Capabilities::new(layout, HANDLES, HANDLES));
+        let roster = Roster::new(layout);
+        let capabilities = Capabilities::new(layout, HANDLES, HANDLES);
         (roster, Self { capabilities, clients: layout.array(MAX_CLIENTS) })
     }
 

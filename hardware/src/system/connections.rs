@@ -2,113 +2,27 @@
 
 use std::ffi::c_int;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{null_mut, without_provenance_mut};
 use std::rc::Rc;
 
 use rdma_sys::*;
 use rustix::io::Errno;
 use softib_cm_protocol::{
-    Address, Details, EventKind, IdOption, Parameters, Path, PortSpace, RejectReason, Transition,
-    Transport,
+    Address, Details, IdOption, Parameters, Path, PortSpace, RejectReason, Transition, Transport,
 };
-use softib_hca_protocol::queues::Route;
 use softib_hca_protocol::{AttributeMask, QueuePairState};
-use softib_wire::{Guid, Lid, PKey, QKey, Qpn};
+use softib_wire::{Guid, Lid, PKey};
 
-use super::attributes::{attributes_from, gid_from, route_from};
+use super::attributes::{attributes_from, gid_from};
 use super::sockets::{SocketAddress, read_address};
-use super::{Blank, Failure, Raw, Result, check, never_block};
+use super::{Blank, EventChannel, Failure, Raw, Result, check};
 use crate::Id;
 
 const ADDRESS_TIMEOUT_MILLISECONDS: c_int = 5000;
 
-pub struct EventChannel(Raw<rdma_event_channel>);
-
 pub struct Identifier {
-    raw: Raw<rdma_cm_id>,
-    _channel: Rc<EventChannel>,
-}
-
-pub struct ConnectionEvent {
-    pub kind: EventKind,
-    /// The name of its identifier; for a request, of the listener.
-    pub subject: Id,
-    /// A request's new identifier, which has yet to be [named](Identifier::name).
-    pub request: Option<Identifier>,
-    pub status: i32,
-    pub parameters: Parameters,
-    pub route: Route,
-    pub private_data: Vec<u8>,
-}
-
-impl EventChannel {
-    pub fn new() -> Result<Rc<Self>> {
-        // SAFETY: the call takes nothing.
-        let channel =
-            Self(Raw::new("rdma_create_event_channel", unsafe { rdma_create_event_channel() })?);
-        never_block(channel.as_fd())?;
-        Ok(Rc::new(channel))
-    }
-
-    pub fn next(self: &Rc<Self>) -> Result<Option<ConnectionEvent>> {
-        let mut event = null_mut();
-        // SAFETY: the channel is alive.
-        match check("rdma_get_cm_event", unsafe { rdma_get_cm_event(self.0.get(), &mut event) }) {
-            Err(failure) if failure.errno == Errno::AGAIN => return Ok(None),
-            outcome => outcome?,
-        }
-        // SAFETY: the event lasts until it is acknowledged.
-        unsafe {
-            let copy = self.copy(&*event);
-            rdma_ack_cm_event(event);
-            Ok(Some(copy))
-        }
-    }
-
-    /// # Safety
-    /// The event is of this channel, not yet acknowledged, and copied only once.
-    unsafe fn copy(self: &Rc<Self>, event: &rdma_cm_event) -> ConnectionEvent {
-        let kind = EventKind(event.event as u8);
-        // SAFETY: the identifier's type tells which member of the union is valid. A request's
-        // identifier belongs to nobody yet, and has its listener's context.
-        unsafe {
-            let (parameters, route, data, length) = if (*event.id).qp_type
-                == ibv_qp_type::IBV_QPT_UD
-            {
-                let given = &event.param.ud;
-                let (queue_pair, qkey) = (Qpn(given.qp_num), QKey(given.qkey));
-                let parameters = Parameters { queue_pair, qkey, ..Parameters::default() };
-                (parameters, route_from(&given.ah_attr), given.private_data, given.private_data_len)
-            } else {
-                let given = &event.param.conn;
-                (
-                    parameters_from(given),
-                    Route::default(),
-                    given.private_data,
-                    given.private_data_len,
-                )
-            };
-            let private_data = match data.is_null() {
-                true => Vec::new(),
-                false => std::slice::from_raw_parts(data.cast(), length.into()).to_vec(),
-            };
-            let request = Raw::new("rdma_get_cm_event", event.id)
-                .ok()
-                .filter(|_| kind == EventKind::CONNECT_REQUEST);
-            let request = request.map(|raw| Identifier { raw, _channel: self.clone() });
-            let subject = (*event.id).context.addr() as Id;
-            ConnectionEvent {
-                kind,
-                subject,
-                request,
-                status: event.status,
-                parameters,
-                route,
-                private_data,
-            }
-        }
-    }
+    pub(super) raw: Raw<rdma_cm_id>,
+    pub(super) _channel: Rc<EventChannel>,
 }
 
 impl Identifier {
@@ -141,9 +55,8 @@ impl Identifier {
         unsafe {
             let id = &*self.raw.get();
             let address = |given| read_address(given).map(Address::from).unwrap_or_default();
-            let (ends, guid) = (&id.route.addr.addr.ibaddr, |device| {
-                Guid(u64::from_be(ibv_get_device_guid(device)))
-            });
+            let ends = &id.route.addr.addr.ibaddr;
+            let guid = |device| Guid(u64::from_be(ibv_get_device_guid(device)));
             let (local_gid, remote_gid) = (gid_from(ends.sgid), gid_from(ends.dgid));
             let record = id.route.path_rec.as_ref().filter(|_| id.route.num_paths > 0);
             Details {
@@ -177,12 +90,10 @@ impl Identifier {
         source: Option<SocketAddr>,
         destination: SocketAddr,
     ) -> Result<()> {
-        let (mut source, mut destination) =
-            (source.map(SocketAddress::from), SocketAddress::from(destination));
-        let (source, timeout) = (
-            source.as_mut().map_or(null_mut(), SocketAddress::as_ptr),
-            ADDRESS_TIMEOUT_MILLISECONDS,
-        );
+        let mut source = source.map(SocketAddress::from);
+        let mut destination = SocketAddress::from(destination);
+        let source = source.as_mut().map_or(null_mut(), SocketAddress::as_ptr);
+        let timeout = ADDRESS_TIMEOUT_MILLISECONDS;
         // SAFETY: as in `bind`.
         check("rdma_resolve_addr", unsafe {
             rdma_resolve_addr(self.raw.get(), source, destination.as_ptr(), timeout)
@@ -221,8 +132,8 @@ impl Identifier {
 
     /// How to take its queue pair to `state`.
     pub fn plan(&self, state: QueuePairState) -> Result<Transition> {
-        let (mut attributes, mut mask) =
-            (ibv_qp_attr { qp_state: state as _, ..ibv_qp_attr::blank() }, 0);
+        let mut attributes = ibv_qp_attr { qp_state: state as _, ..ibv_qp_attr::blank() };
+        let mut mask = 0;
         // SAFETY: the identifier is alive, and the call only fills the attributes and the mask.
         check("rdma_init_qp_attr", unsafe {
             rdma_init_qp_attr(self.raw.get(), &mut attributes, &mut mask)
@@ -254,8 +165,8 @@ impl Identifier {
     }
 
     pub fn reject(&mut self, reason: RejectReason, private_data: &[u8]) -> Result<()> {
-        let (data, length) =
-            (private_data.as_ptr().cast(), length_of("rdma_reject", private_data)?);
+        let data = private_data.as_ptr().cast();
+        let length = length_of("rdma_reject", private_data)?;
         let reject =
             if reason == RejectReason::VENDOR_OPTION { rdma_reject_ece } else { rdma_reject };
         // SAFETY: as in `bind`.
@@ -299,19 +210,6 @@ fn parameters_to_c(
     })
 }
 
-fn parameters_from(given: &rdma_conn_param) -> Parameters {
-    Parameters {
-        queue_pair: Qpn(given.qp_num),
-        qkey: QKey(0),
-        responder_resources: given.responder_resources,
-        initiator_depth: given.initiator_depth,
-        retry_count: given.retry_count,
-        rnr_retry_count: given.rnr_retry_count,
-        flow_control: given.flow_control != 0,
-        shared_receive_queue: given.srq != 0,
-    }
-}
-
 fn path_from(record: &ibv_sa_path_rec) -> Path {
     Path {
         local_gid: gid_from(record.sgid),
@@ -326,20 +224,6 @@ fn path_from(record: &ibv_sa_path_rec) -> Path {
         mtu: record.mtu,
         rate: record.rate,
         packet_lifetime: record.packet_life_time,
-    }
-}
-
-impl AsFd for EventChannel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the channel keeps the descriptor open.
-        unsafe { BorrowedFd::borrow_raw((*self.0.get()).fd) }
-    }
-}
-
-impl Drop for EventChannel {
-    fn drop(&mut self) {
-        // SAFETY: its identifiers held it, and so are gone.
-        unsafe { rdma_destroy_event_channel(self.0.get()) }
     }
 }
 

@@ -4,8 +4,10 @@
 //! address that a client chose is ever followed here: the adapter checks those against their keys.
 #![allow(unsafe_code)]
 
+mod adapter_events;
 mod attributes;
 mod completions;
+mod connection_events;
 mod connections;
 mod device;
 mod memory;
@@ -18,9 +20,11 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
+pub use adapter_events::{AdapterEvent, Subject};
 pub use completions::{CompletionChannel, CompletionQueue, Finished};
-pub use connections::{ConnectionEvent, EventChannel, Identifier};
-pub use device::{AdapterEvent, Device, GidEntry, Subject};
+pub use connection_events::{ConnectionEvent, EventChannel};
+pub use connections::Identifier;
+pub use device::{Device, GidEntry};
 pub use memory::{Address, Domain, Region, Window};
 pub use queue_pair::{QueuePair, QueuePairParts, SharedQueue};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};

@@ -48,18 +48,17 @@ impl CompletionQueue {
         channel: Option<(Id, EventToken)>,
         owner: Owner,
     ) -> Self {
-        let (tail, announced, is_solicited, holds, is_touched, has_overrun) = Default::default();
         Self {
             ring,
             owner,
             flags,
             channel,
-            tail,
-            announced,
-            is_solicited,
-            holds,
-            is_touched,
-            has_overrun,
+            tail: 0,
+            announced: 0,
+            is_solicited: false,
+            holds: 0,
+            is_touched: false,
+            has_overrun: false,
         }
     }
 

@@ -5,32 +5,35 @@
 
 mod completions;
 mod engine;
+mod notices;
 mod pair;
 mod pool;
 mod receives;
 mod sends;
 mod slots;
+mod tag;
 mod targets;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
 pub use completions::CompletionQueue;
 pub use pair::{Loan, Pair};
 pub use receives::{Receives, SharedQueue};
 use rustc_hash::FxHashMap;
-use rustix::event::{EventfdFlags, eventfd};
 pub use sends::Sends;
+use softib_hca_protocol::Features;
 use softib_hca_protocol::queues::{Abilities, Board, DoorbellPage};
-use softib_hca_protocol::{EventKind, Features};
 use softib_ipc::memory::View;
 use softib_runtime::{Explanation, Logbook};
 use softib_wire::Qpn;
 pub use targets::{Address, Domain, Extent, Region, Window};
 
 use self::completions::Completions;
+use self::notices::Notices;
 use self::pool::Pool;
 use self::slots::Slots;
+use self::tag::Tag;
 use self::targets::Targets;
 use crate::Id;
 use crate::model::Model;
@@ -44,20 +47,6 @@ const MOST_ROUNDS: u32 = 4;
 pub struct Owner {
     pub host: u32,
     pub process: u32,
-}
-
-/// What the adapter knows a request by: its queue, and its position in that queue's ring.
-#[derive(Clone, Copy)]
-struct Tag {
-    queue: Id,
-    is_receive: bool,
-    position: u32,
-}
-
-/// Events that wait for the control thread. The descriptor is readable while there are some.
-pub struct Notices {
-    waiting: Vec<(Id, EventKind)>,
-    signal: OwnedFd,
 }
 
 pub struct Relay {
@@ -93,7 +82,6 @@ impl Relay {
         logbook: Logbook,
     ) -> Result<Arc<Mutex<Self>>, Box<dyn std::error::Error>> {
         let processors = board.share_out_processors()?;
-        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let atomics = model.attributes.features.contains(Features::ATOMICS);
         let relay = Arc::new(Mutex::new(Self {
             pairs: FxHashMap::default(),
@@ -103,7 +91,7 @@ impl Relay {
             pool: Pool::new(model)?,
             slots: Slots::default(),
             doorbells: FxHashMap::default(),
-            notices: Notices { waiting: Vec::new(), signal },
+            notices: Notices::new()?,
             numbers: FxHashMap::default(),
             board: board.clone(),
             desks: processors.len(),
@@ -217,40 +205,5 @@ impl Relay {
 impl Owner {
     pub fn explain(self, explanation: Explanation) -> Explanation {
         explanation.host(self.host).process(self.process)
-    }
-}
-
-impl Tag {
-    /// How much of a position fits. No ring is that deep.
-    const POSITIONS: u32 = u32::MAX >> 1;
-
-    fn new(queue: Id, is_receive: bool, position: u32) -> Self {
-        Self { queue, is_receive, position: position & Self::POSITIONS }
-    }
-
-    fn to_bits(self) -> u64 {
-        u64::from(self.queue) << 32 | u64::from(self.position << 1 | u32::from(self.is_receive))
-    }
-
-    fn from_bits(bits: u64) -> Self {
-        Self { queue: (bits >> 32) as Id, is_receive: bits & 1 != 0, position: bits as u32 >> 1 }
-    }
-}
-
-impl Notices {
-    fn raise(&mut self, subject: Id, kind: EventKind) {
-        self.waiting.push((subject, kind));
-        let _it_is_readable_already = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
-    }
-
-    pub fn take(&mut self) -> Vec<(Id, EventKind)> {
-        let _there_were_none = rustix::io::read(&self.signal, &mut [0; 8]);
-        std::mem::take(&mut self.waiting)
-    }
-}
-
-impl AsFd for Notices {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.signal.as_fd()
     }
 }

@@ -34,8 +34,8 @@ pub struct Room {
 
 impl Pool {
     pub(super) fn new(model: &Model) -> Result<Self> {
-        let (channel, most_entries) =
-            (CompletionChannel::new(&model.device)?, model.limits().completions);
+        let channel = CompletionChannel::new(&model.device)?;
+        let most_entries = model.limits().completions;
         Ok(Self { channel, members: Vec::new(), most_entries, is_armed: false })
     }
 

@@ -10,6 +10,7 @@ use softib_hca_protocol::queues::{
 };
 use softib_hca_protocol::{EventKind, QueuePairKind};
 use softib_runtime::Explanation;
+use softib_wire::Qpn;
 
 use super::pair::cause_of;
 use super::pool::Room;
@@ -108,6 +109,11 @@ impl Receives {
     }
 }
 
+fn failed_receive(id: u64, queue_pair: Qpn, status: u8) -> Completion {
+    let opcode = CompletionOpcode::Receive as u8;
+    Completion { id, status, opcode, queue_pair, ..Completion::default() }
+}
+
 impl Relay {
     /// Its slot is the vacant one.
     pub fn insert_shared_queue(&mut self, id: Id, queue: SharedQueue) {
@@ -133,14 +139,7 @@ impl Relay {
             pair.fail();
         }
         for id in intake.refused {
-            let (status, opcode) = (Status::Flushed as u8, CompletionOpcode::Receive as u8);
-            let completion = Completion {
-                id,
-                status,
-                opcode,
-                queue_pair: pair.device.number,
-                ..Default::default()
-            };
+            let completion = failed_receive(id, pair.device.number, Status::Flushed as u8);
             self.completions.stage(pair.receive_completions, completion, Some(Cause::Flushed));
         }
         if intake.is_garbage {
@@ -177,19 +176,11 @@ impl Relay {
         };
         let Some(id) = receives.and_then(|receives| receives.finish(tag)) else { return };
         let Some(pair) = pair.and_then(|pair| self.pairs.get_mut(&pair)) else { return };
-        let (mut completion, cause) = (
-            Completion { id, queue_pair: pair.device.number, ..finished.completion },
-            cause_of(finished),
-        );
+        let mut completion =
+            Completion { id, queue_pair: pair.device.number, ..finished.completion };
+        let cause = cause_of(finished);
         if let Some(cause) = cause {
-            let Completion { status, queue_pair, .. } = completion;
-            completion = Completion {
-                id,
-                status,
-                queue_pair,
-                opcode: CompletionOpcode::Receive as u8,
-                ..Default::default()
-            };
+            completion = failed_receive(id, pair.device.number, completion.status);
             pair.explain(&self.logbook, &completion, cause);
             // A datagram queue pair can fail a receive and go on.
             if pair.kind == QueuePairKind::ReliableConnected || cause == Cause::Flushed {

@@ -130,15 +130,9 @@ impl Relay {
         let Some(pair) = self.pairs.get_mut(&tag.queue) else { return };
         let is_it =
             |it: &Posted| it.completion.released.wrapping_sub(1) & Tag::POSITIONS == tag.position;
-        let Some(Posted { mut completion, is_signalled, sequel }) = pair
-            .sends
-            .posted
-            .iter()
-            .position(is_it)
-            .and_then(|place| pair.sends.posted.remove(place))
-        else {
-            return;
-        };
+        let posted = &mut pair.sends.posted;
+        let found = posted.iter().position(is_it).and_then(|place| posted.remove(place));
+        let Some(Posted { mut completion, is_signalled, sequel }) = found else { return };
         let cause = cause_of(finished);
         if let Some(cause) = cause {
             (completion.status, completion.length) = (finished.completion.status, 0);

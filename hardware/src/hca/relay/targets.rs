@@ -133,8 +133,9 @@ impl Targets {
                 Cause::Key { side: Side::Local, key, problem: KeyProblem::Unknown },
             )
         };
-        let (old_key, key, is_bound) =
-            (header.remote_key, header.immediate, header.described().0 != 0);
+        let old_key = header.remote_key;
+        let key = header.immediate;
+        let is_bound = header.described().0 != 0;
         let window = self.windows_by_index.get(&index_of(old_key)).map(|id| &self.windows[id]);
         let window = window
             .filter(|it| it.domain == domain && index_of(key) == index_of(old_key))

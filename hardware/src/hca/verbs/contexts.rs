@@ -8,8 +8,9 @@ use softib_hca_protocol::{
 use softib_wire::Guid;
 
 use crate::hca::Turn;
-use crate::hca::ledger::{Phase, no_descriptors};
+use crate::hca::ledger::Phase;
 use crate::hca::stored::StoredClient;
+use crate::hca::turn::no_descriptors;
 
 /// Each kind comes before those that it can depend on.
 const ORDER_OF_RELEASE: [ObjectKind; 9] = [
@@ -80,7 +81,7 @@ impl Turn<'_> {
         self.relay.doorbells.remove(&self.caller.index());
         let mut own = Vec::new();
         for (id, is_own) in self.around.stored.release_all(self.around.step, self.caller) {
-            if is_own { own.push(id) } else { self.end_loan(id) }
+            if is_own { own.push(id) } else { self.relay.set_loan(id, None) }
         }
         let kind = |id| self.ledger.records.get(&id).map(|record| record.object.kind);
         own.sort_by_key(|&id| ORDER_OF_RELEASE.iter().position(|&it| Some(it) == kind(id)));

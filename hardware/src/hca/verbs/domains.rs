@@ -9,6 +9,7 @@ use softib_hca_protocol::{
 use crate::hca::Turn;
 use crate::hca::ledger::Draft;
 use crate::hca::relay::{Address, Domain};
+use crate::routes::translate_route;
 use crate::{Id, system};
 
 impl Turn<'_> {
@@ -23,8 +24,8 @@ impl Turn<'_> {
     }
 
     pub fn create_address(&mut self, call: &CreateAddress) -> Result<CreatedAddress, Refusal> {
-        let (number, address) =
-            (self.ledger.new_id(), self.address(self.owned(call.domain)?, &call.route)?);
+        let number = self.ledger.new_id();
+        let address = self.address(self.owned(call.domain)?, &call.route)?;
         let handle = self.admit(number, ObjectKind::Address, Draft::using([address.domain]))?;
         self.relay.targets.addresses.insert(number, address);
         Ok(CreatedAddress { handle: AddressHandle(handle), number })
@@ -49,7 +50,7 @@ impl Turn<'_> {
         let route = model.judge(|adapter| rules::checked_route(adapter, route))?;
         let device = system::Address::new(
             &self.relay.targets.domains[&domain].device,
-            &model.translate_route(route),
+            &translate_route(&model.adapter, route),
         )?;
         Ok(Address { device, domain, route })
     }

@@ -7,9 +7,9 @@ use softib_hca_protocol::{
 };
 use softib_ipc::capability::{self, Handle};
 
-use crate::Id;
 use crate::hca::Turn;
-use crate::hca::ledger::{BORROWER, Record, refusal};
+use crate::hca::handles::{BORROWER, refusal};
+use crate::hca::ledger::Record;
 use crate::hca::relay::Loan;
 
 impl Turn<'_> {
@@ -34,7 +34,7 @@ impl Turn<'_> {
             .revoke_descendants(around.step, self.caller, handle)
             .map_err(refusal)?;
         self.ledger.tickets.remove(&id);
-        self.end_loan(id);
+        self.relay.set_loan(id, None);
         Ok(())
     }
 
@@ -78,9 +78,5 @@ impl Turn<'_> {
         };
         self.relay.set_loan(id, Some(Loan { holds_notifications: call.held }));
         Ok(())
-    }
-
-    pub fn end_loan(&mut self, id: Id) {
-        self.relay.set_loan(id, None);
     }
 }

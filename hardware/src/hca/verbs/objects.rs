@@ -5,7 +5,8 @@ use softib_ipc::capability::Handle;
 
 use crate::Id;
 use crate::hca::Turn;
-use crate::hca::ledger::{Record, refusal};
+use crate::hca::handles::refusal;
+use crate::hca::ledger::Record;
 
 impl Turn<'_> {
     pub fn destroy(&mut self, &Destroy { object }: &Destroy) -> Result<(), Refusal> {
@@ -22,7 +23,7 @@ impl Turn<'_> {
         if is_own {
             self.free(id)
         } else {
-            self.end_loan(id)
+            self.relay.set_loan(id, None)
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use crate::hca::Turn;
 use crate::hca::dispatch::only_simulated;
 use crate::hca::ledger::Draft;
 use crate::hca::relay::{Pair, Receives, Sends};
+use crate::routes::translate_routes;
 use crate::{Id, system};
 
 const QUEUE_PAIRS_PER_PAGE: usize = 256;
@@ -23,8 +24,8 @@ impl Turn<'_> {
         check_kind(call)?;
         let model = &self.around.model;
         let capacity = rules::check_creation(model.attributes.features, model.limits(), call)?;
-        let (id, mut draft) =
-            (self.ledger.new_id(), Draft { user_data: call.user_data, ..Draft::default() });
+        let id = self.ledger.new_id();
+        let mut draft = Draft { user_data: call.user_data, ..Draft::default() };
         let pair = self.assemble(id, call, capacity, &mut draft)?;
         let handle = QueuePairHandle(self.admit(id, ObjectKind::QueuePair, draft)?);
         let created = CreatedQueuePair { handle, number: pair.device.number, slot: pair.slot };
@@ -46,7 +47,7 @@ impl Turn<'_> {
         }
         check_transition(pair.kind, from, to, mask)?;
         let attributes = model.judge(|adapter| rules::checked_attributes(adapter, mask, &given))?;
-        pair.device.modify(mask, &model.translate(attributes))?;
+        pair.device.modify(mask, &translate_routes(&model.adapter, attributes))?;
         pair.has_failed = to == QueuePairState::Failed;
         if to == QueuePairState::Reset {
             self.relay.forget_requests(id);
@@ -80,8 +81,9 @@ impl Turn<'_> {
     }
 
     pub fn detach_multicast(&mut self, call: &DetachMulticast) -> Result<(), Refusal> {
-        let (device, group, lid) =
-            (&mut self.pair(self.owned(call.queue_pair)?).device, call.group, call.lid);
+        let device = &mut self.pair(self.owned(call.queue_pair)?).device;
+        let group = call.group;
+        let lid = call.lid;
         if !device.groups().contains(&(group, lid)) {
             return Err(Refusal::NotAttached { number: device.number, group, lid });
         }
@@ -164,7 +166,7 @@ impl Turn<'_> {
             kind: pair.kind,
             capacity: pair.capacity,
             flags: pair.flags,
-            attributes: model.translate(attributes),
+            attributes: translate_routes(&model.adapter, attributes),
             draining,
             sends: pair.sends.outstanding(),
             receives: pair.receives.as_ref().map_or(0, Receives::outstanding),

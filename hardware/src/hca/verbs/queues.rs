@@ -13,8 +13,9 @@ use softib_hca_protocol::{
 
 use crate::hca::Turn;
 use crate::hca::dispatch::only_simulated;
-use crate::hca::ledger::{Draft, no_descriptors};
+use crate::hca::ledger::Draft;
 use crate::hca::relay::{CompletionQueue, Receives, SharedQueue};
+use crate::hca::turn::no_descriptors;
 use crate::{Id, system};
 
 impl Turn<'_> {
@@ -22,8 +23,8 @@ impl Turn<'_> {
         &mut self,
         _: &CreateCompletionChannel,
     ) -> Result<CompletionChannelHandle, Refusal> {
-        let (id, (reader, writer)) =
-            (self.ledger.new_id(), pipe_with(PipeFlags::CLOEXEC).map_err(no_descriptors)?);
+        let id = self.ledger.new_id();
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).map_err(no_descriptors)?;
         fcntl_setfl(&writer, OFlags::NONBLOCK).map_err(no_descriptors)?;
         let handle = self.admit(id, ObjectKind::CompletionChannel, Draft::default())?;
         self.relay.completions.channels.insert(id, writer);
@@ -96,11 +97,9 @@ impl Turn<'_> {
         }
         let geometry = rules::shared_geometry(self.around.model.limits(), work_requests, pieces)?;
         let (domain, ring) = (self.owned(call.domain)?, self.place_ring(call.ring, geometry)?);
-        let (id, slot, room) = (
-            self.ledger.new_id(),
-            self.relay.slots.vacant()?,
-            self.relay.pool.reserve(work_requests)?,
-        );
+        let id = self.ledger.new_id();
+        let slot = self.relay.slots.vacant()?;
+        let room = self.relay.pool.reserve(work_requests)?;
         let device = system::SharedQueue::new(
             id,
             &self.relay.targets.domains[&domain].device,

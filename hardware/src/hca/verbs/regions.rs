@@ -11,8 +11,9 @@ use softib_ipc::memory::SharedMemory;
 
 use crate::hca::Turn;
 use crate::hca::dispatch::only_simulated;
-use crate::hca::ledger::{Draft, no_descriptors};
+use crate::hca::ledger::Draft;
 use crate::hca::relay::{Extent, Region, Window};
+use crate::hca::turn::no_descriptors;
 use crate::{Id, system};
 
 impl Turn<'_> {
@@ -120,8 +121,8 @@ impl Turn<'_> {
         if access.contains(Access::ZERO_BASED) {
             extent.iova = 0;
         }
-        let (within, rights) =
-            (&self.relay.targets.domains[&domain].device, access - Access::ZERO_BASED);
+        let within = &self.relay.targets.domains[&domain].device;
+        let rights = access - Access::ZERO_BASED;
         let device = system::Region::new(within, extent.memory.clone(), extent.iova, rights)?;
         Ok(Region { device, domain, extent, access })
     }
