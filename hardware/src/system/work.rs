@@ -81,7 +81,9 @@ impl SendRequest<'_> {
         let (remote_addr, rkey) = (header.remote_address, header.remote_key);
         request.imm_data_invalidated_rkey_union.imm_data = match self.opcode {
             SendWithImmediate | WriteWithImmediate => header.immediate.to_be(),
-            _ => header.immediate,
+            SendWithInvalidate | LocalInvalidate => header.immediate,
+            // Soft-RoCE's library refuses a bind that has anything here.
+            _ => 0,
         };
         match (&self.target, self.opcode) {
             (Target::Datagram(address), Send | SendWithImmediate) => {
