@@ -3,6 +3,8 @@
 
 #[cfg(feature = "hardware")]
 mod failures;
+#[cfg(feature = "hardware")]
+mod identifiers;
 mod options;
 #[cfg(feature = "hardware")]
 mod suite;

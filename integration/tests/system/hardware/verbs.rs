@@ -1,7 +1,7 @@
 //! What the back end refuses, and what the SDK's own tests leave out.
 
-use softib_integration::DEADLINE;
-use softib_sdk::cm::raw::{self, EventKind as Step, PortSpace};
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+
 use softib_sdk::protocol::{Features, Moderation};
 use softib_sdk::*;
 
@@ -54,52 +54,43 @@ fn a_request_that_the_adapter_is_not_given_fails_in_its_turn() {
 }
 
 #[test]
-fn a_datagram_service_is_found_through_the_connection_manager() {
+fn a_multicast_group_reaches_its_members_until_they_leave() {
     let rig = rig();
-    let [server, client] = rig.nodes().map(|node| node.end(UD));
-    let [listening, asking] = ["host1", "host2"]
-        .map(|host| raw::Client::new(&rig.host(host)).unwrap().create_channel().unwrap());
-    let next = |channel: &raw::EventChannel, kind: Step| {
-        let event = channel.next(Some(DEADLINE)).unwrap().unwrap();
-        assert_eq!(event.kind, kind, "{event:?}");
-        event
-    };
-    let lend =
-        |id, end: &End| raw::Lend { id, ticket: end.lend().unwrap(), hold_notifications: false };
-    let (parameters, address) = (
-        raw::Parameters::default(),
-        std::net::SocketAddr::from((rig.host("host1").address(), 0)).into(),
-    );
+    let [sender, stayer] = rig.pair(UD);
+    let leaver = rig.node("host2").end(UD);
+    leaver.activate(QKEY).unwrap();
+    let here = sender.endpoint().unwrap();
+    let ((group, _joined), lid) = (group_for(&here), Lid::FIRST_MULTICAST);
+    let address = sender.node.domain.address(here.global_route(group, lid)).unwrap();
+    let send =
+        |word: &[u8]| drop(sender.run(Request::send(word).to(&address, Qpn::MULTICAST, QKEY)));
+    let receive = |member: &End| member.node.succeeded().bytes()[HEADER..].to_vec();
+    let members = [&stayer, &leaver];
+    members.iter().for_each(|member| (0..2).for_each(|_| member.expect_message(HEADER + 4)));
 
-    let id = listening.create_id(PortSpace::UDP, 0).unwrap();
-    listening.client().call(raw::Bind { id, address }).unwrap();
-    let destination = listening.client().call(raw::Listen { id, backlog: 0 }).unwrap().local;
-    rig.wait_for_listener(&format!("host1:{}", destination.port()));
+    let [_stays, leaves] = members.map(|member| member.attach(group, lid).unwrap());
+    send(b"both");
+    assert_eq!(members.map(receive), [b"both"; 2]);
+    refused(leaver.raw().destroy(), "in-use");
+    drop(leaves);
+    send(b"one");
+    assert_eq!(receive(&stayer), b"one");
+    let _ = sender.run(sender.datagram(&leaver, b"last", QKEY));
+    assert_eq!(receive(&leaver), b"last");
+    refused(stayer.attach(here.gid, lid), "not-multicast");
+}
 
-    let id = asking.create_id(PortSpace::UDP, 0).unwrap();
-    asking.client().call(raw::ResolveAddress { id, source: None, destination }).unwrap();
-    next(&asking, Step::ADDRESS_RESOLVED);
-    asking.client().call(raw::ResolveRoute { id, timeout_milliseconds: 60_000 }).unwrap();
-    next(&asking, Step::ROUTE_RESOLVED);
-    asking.client().call(lend(id, &client)).unwrap();
-    asking.client().call(raw::Connect { id, parameters, private_data: Vec::new() }).unwrap();
-
-    let id = next(&listening, Step::CONNECT_REQUEST).id;
-    listening.client().call(lend(id, &server)).unwrap();
-    server.expect_message(HEADER + 5);
-    listening
-        .client()
-        .call(raw::Accept { id, user_data: 0, parameters, private_data: Vec::new() })
-        .unwrap();
-
-    let found = next(&asking, Step::ESTABLISHED);
-    let way = client.node.domain.address(found.route).unwrap();
-    let _ = client.run(Request::send(b"hello").to(
-        &way,
-        found.parameters.queue_pair,
-        found.parameters.qkey,
-    ));
-    assert_eq!(&server.node.succeeded().bytes()[HEADER..], b"hello");
+/// Soft-RoCE hears a group through the IP stack, and so only while a socket has joined it.
+fn group_for(end: &Endpoint) -> (Gid, Option<UdpSocket>) {
+    const GROUP: Ipv4Addr = Ipv4Addr::new(239, 255, 77, 1);
+    match end.gid.address() {
+        IpAddr::V4(own) => {
+            let socket = UdpSocket::bind((own, 0)).unwrap();
+            socket.join_multicast_v4(&GROUP, &own).unwrap();
+            (IpAddr::from(GROUP).into(), Some(socket))
+        }
+        _ => (Gid::new(0xff12_401b_ffff_0000, Guid(1)), None),
+    }
 }
 
 #[test]
