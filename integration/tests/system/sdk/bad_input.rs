@@ -166,7 +166,8 @@ fn a_client_killed_in_mid_transfer_is_cleared_away() {
     let victim_s = || observer.queue_pairs().unwrap().into_iter().find(|it| it.host == 1);
     let number = wait_for("the victim's queue pair", victim_s).number;
     let there = Endpoint { number, ..rig.node("host2").end(UD).endpoint().unwrap() };
-    let options = PathOptions { timeout: 8, ..PathOptions::default() };
+    // Soft-RoCE takes seven retries to mean that it never gives up.
+    let options = PathOptions { timeout: 8, retry_count: 6, ..PathOptions::default() };
     survivor.connect_with(&survivor.endpoint().unwrap(), &there, &options).unwrap();
     wait_until("some rounds", || target.area().word(0).load(Relaxed) > 3);
     victim.kill().unwrap();

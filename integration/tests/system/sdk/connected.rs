@@ -227,9 +227,10 @@ fn a_message_longer_than_its_receive_fails_both_ends() {
     let rig = Rig::new("");
     let [sender, receiver] = rig.pair(RC);
     receiver.expect_message(99);
-    let cause = sender.fails(Request::send(sender.node.buffer(100)), Status::RemoteInvalidRequest);
+    let status = or_on_soft_roce(Status::RemoteInvalidRequest, Status::RemoteOperation);
+    let cause = sender.fails(Request::send(sender.node.buffer(100)), status);
     check_cause(cause, |it| it == Cause::ReceiveTooShort { needed: 100, room: 99 });
-    let _ = receiver.node.failed(Status::LocalLength);
+    let _ = receiver.node.failed(or_on_soft_roce(Status::LocalLength, Status::LocalOperation));
     [sender, receiver].iter().for_each(|end| end.wait_for_state(QueuePairState::Failed));
 }
 

@@ -1,5 +1,7 @@
 //! Unreliable and reliable datagrams, and address handles.
 
+use std::net::IpAddr;
+
 use softib_sdk::*;
 
 use super::bridge::Bridge;
@@ -51,7 +53,13 @@ fn a_global_route_puts_both_gids_in_the_header() {
     let _ = sender.run(Request::send(b"hello").to(&address, there.number, QKEY));
     let received = receiver.node.succeeded();
     assert!(received.source.has_global_header);
-    assert_eq!(received.bytes()[8..], [&here.gid.0[..], &there.gid.0, b"hello"].concat());
+    // On RoCEv2 over IPv4 it is an IP header, which also ends with the two addresses.
+    let [source, destination] = [here, there].map(|end| match end.gid.address() {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    });
+    let expected = [&source[..], &destination, b"hello"].concat();
+    assert_eq!(received.bytes()[HEADER - 2 * source.len()..], expected);
 }
 
 #[test]

@@ -77,7 +77,9 @@ fn a_window_of_type_2_serves_one_queue_pair_until_it_is_invalidated() {
         if remotely {
             binder.post_receive(()).unwrap();
             let _ = writer.run(Request::send_and_invalidate((), remote.key));
-            assert_eq!(binder.node.succeeded().invalidated, Some(remote.key));
+            // Soft-RoCE marks the receive with the kernel's flag, which libibverbs reads as another.
+            let told = (!is_soft_roce()).then_some(remote.key);
+            assert_eq!(binder.node.succeeded().invalidated, told);
         } else {
             let _ = binder.run(Request::invalidate(remote.key));
         }
@@ -93,7 +95,7 @@ fn a_failed_bind_leaves_the_window_as_it_was() {
         [(); 2].map(|()| pair(&nodes, RC, &PathOptions::default()));
     let window = nodes[1].domain.window(WindowKind::Type1).unwrap();
     let (bind, _) = window.bind(nodes[1].region(4).slice(..), Access::REMOTE_WRITE).unwrap();
-    let cause = failing.fails(bind, Status::WindowBind);
+    let cause = failing.fails(bind, or_on_soft_roce(Status::WindowBind, Status::Flushed));
     check_cause(cause, |it| matches!(it, Cause::Key { problem: KeyProblem::Denied { .. }, .. }));
 
     let region = nodes[1].domain.region(4, BINDABLE).unwrap();
@@ -143,7 +145,7 @@ fn a_bad_local_key_fails_small_and_large_sends_alike() {
             let [sender, receiver] = pair(&nodes, RC, &PathOptions::default());
             receiver.expect_message(1000);
             let (status, cause) = send_piece(&sender, piece);
-            assert_eq!(status, Status::LocalProtection);
+            assert_eq!(status, or_on_soft_roce(Status::LocalProtection, Status::Flushed));
             check_cause(cause.unwrap(), |it| it.to_string().contains(problem));
             assert!(receiver.node.completions.poll().is_none());
         }
@@ -157,7 +159,7 @@ fn a_receive_into_read_only_memory_fails_both_ends() {
     let region = receiver.node.domain.region(8, Access::empty()).unwrap();
     receiver.post_receive(region.slice(..)).unwrap();
     sender.fails(Request::send(b"no"), Status::RemoteOperation);
-    let _ = receiver.node.failed(Status::LocalProtection);
+    let _ = receiver.node.failed(or_on_soft_roce(Status::LocalProtection, Status::LocalOperation));
     assert_eq!(region.area().to_vec(), [0; 8]);
 }
 
@@ -182,6 +184,7 @@ fn a_refused_write_with_immediate_data_fails_the_receive_that_it_takes() {
     target.post_receive(()).unwrap();
     target.post_receive(()).unwrap();
     writer.fails(Request::write_with_immediate(b"shut", closed.remote(), 1), Status::RemoteAccess);
-    let _ = (target.node.failed(Status::LocalAccess), target.node.failed(Status::Flushed));
+    let status = or_on_soft_roce(Status::LocalAccess, Status::RemoteAccess);
+    let _ = (target.node.failed(status), target.node.failed(Status::Flushed));
     assert_eq!(closed.area().to_vec(), [0; 4]);
 }

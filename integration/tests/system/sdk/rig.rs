@@ -26,11 +26,18 @@ pub fn is_soft_roce() -> bool {
     softib_integration::device_under_test().is_some_and(|name| name.starts_with("rxe"))
 }
 
+/// The status that the rules give a failure, or the one that Soft-RoCE is known to give it.
+/// `soft_roce/differences.toml` has the rule for each.
+pub fn or_on_soft_roce(right: Status, instead: Status) -> Status {
+    if is_soft_roce() { instead } else { right }
+}
+
 /// Checks the cause of a failure, where the adapter gives one.
 #[track_caller]
 pub fn check_cause(cause: Cause, is_right: impl FnOnce(Cause) -> bool) {
     let is_unknown = matches!(cause, Cause::Adapter { .. }) && !is_simulated();
-    assert!(is_unknown || is_right(cause), "{cause:?}");
+    let is_lost = cause == Cause::Flushed && is_soft_roce();
+    assert!(is_unknown || is_lost || is_right(cause), "{cause:?}");
 }
 
 /// Dereferences to the harness's fabric, for `kill` and `explanation`.
