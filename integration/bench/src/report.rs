@@ -80,7 +80,7 @@ impl Line {
 
     fn cells(&self) -> [String; COLUMNS.len()] {
         let target = self.target.map(|target| match self.peer {
-            Some(_) => target.show(|bound| bound),
+            Some(_) => target.show(|bound| (bound * 100.0).round() / 100.0),
             None => target.show(|bound| self.subject.unit.show(bound)),
         });
         [

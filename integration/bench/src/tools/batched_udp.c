@@ -1,19 +1,20 @@
 /*
- * UDP between the two machines of scripts/two-machines, with the means that SoftIB uses:
- * segmentation offload, receive offload and recvmmsg. The receiver prints the bytes a second that
- * reached it. Nothing is checked, acknowledged or placed.
+ * UDP between the two machines of scripts/two-machines. The receiver uses recvmmsg and receive
+ * offload, and prints the bytes a second that reached it. The sender batches its packets by
+ * segmentation offload, as SoftIB does, or by sendmmsg. Nothing is checked, acknowledged or placed.
  *
- *   batched_udp receive | batched_udp send SIZE
+ *   batched_udp receive | batched_udp offload SIZE | batched_udp sendmmsg SIZE
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <netinet/udp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <time.h>
 
-enum { RUN_BYTES = 65000, RECEIVES = 8, PORT = 19766 };
+enum { RUN_BYTES = 65000, SENDS = 64, RECEIVES = 8, PORT = 19766 };
 
 static char bytes[RECEIVES][1 << 16];
 
@@ -31,6 +32,20 @@ static int send_for_a_second(int end, const struct sockaddr_in *place, int size)
         return 1;
     for (double start = now(); now() < start + 1;)
         if (send(end, bytes, RUN_BYTES / size * size, 0) < 0)
+            return 1;
+    return 0;
+}
+
+static int send_singly_for_a_second(int end, const struct sockaddr_in *place, int size)
+{
+    struct iovec piece = {bytes, size};
+    struct mmsghdr batch[SENDS] = {0};
+    for (int i = 0; i < SENDS; i++)
+        batch[i].msg_hdr = (struct msghdr){.msg_iov = &piece, .msg_iovlen = 1};
+    if (connect(end, (const struct sockaddr *)place, sizeof *place))
+        return 1;
+    for (double start = now(); now() < start + 1;)
+        if (sendmmsg(end, batch, SENDS, 0) < 0)
             return 1;
     return 0;
 }
@@ -64,7 +79,9 @@ int main(int count, char **words)
 {
     struct sockaddr_in place = {AF_INET, htons(PORT), {inet_addr("10.77.0.1")}, {0}};
     int end = socket(AF_INET, SOCK_DGRAM, 0);
-    int failed = count == 3 ? send_for_a_second(end, &place, atoi(words[2])) : receive_until_silence(end, &place);
+    int failed = count != 3                   ? receive_until_silence(end, &place)
+                 : strcmp(words[1], "offload") ? send_singly_for_a_second(end, &place, atoi(words[2]))
+                                               : send_for_a_second(end, &place, atoi(words[2]));
     if (failed)
         perror("batched_udp");
     return failed;

@@ -41,8 +41,10 @@ pub fn udp_latency() -> Figure {
     })
 }
 
-pub fn udp_bandwidth() -> Figure {
-    Figure::new("UDP with offloads over veth, 1 KiB packets", Unit::BytesPerSecond, |bench| {
+/// `means` is `offload` or `sendmmsg`.
+pub fn udp_bandwidth(means: &'static str) -> Figure {
+    let name = format!("UDP by {means} over veth, 1 KiB packets");
+    Figure::new(name, Unit::BytesPerSecond, move |bench| {
         let directory = tempfile::tempdir()?;
         let (source, program) = (directory.path().join("udp.c"), directory.path().join("udp"));
         std::fs::write(&source, include_str!("batched_udp.c"))?;
@@ -50,7 +52,7 @@ pub fn udp_bandwidth() -> Figure {
         ensure!(compiled.success(), "cc: {compiled}");
         let program = format!("{PLAIN} {}", program.display());
         let (server, client) =
-            (format!("{program} receive"), format!("{program} send {PACKET_BYTES}"));
+            (format!("{program} receive"), format!("{program} {means} {PACKET_BYTES}"));
         column(&two_machines(bench, 19766, &server, &client)?, 0)
     })
 }
