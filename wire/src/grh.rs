@@ -68,7 +68,8 @@ impl GlobalRoute {
         ]);
         header[12..16].copy_from_slice(&source.octets());
         header[16..].copy_from_slice(&destination.octets());
-        set_ipv4_identification(header, 0);
+        let checksum = internet_checksum(header);
+        header[10..12].copy_from_slice(&checksum.to_be_bytes());
         bytes
     }
 
@@ -82,14 +83,6 @@ impl GlobalRoute {
         bytes[24..].copy_from_slice(&self.destination.0);
         bytes
     }
-}
-
-/// Sets the checksum too.
-pub(crate) fn set_ipv4_identification(header: &mut [u8], identification: u16) {
-    header[4..6].copy_from_slice(&identification.to_be_bytes());
-    header[10..12].fill(0);
-    let checksum = internet_checksum(header);
-    header[10..12].copy_from_slice(&checksum.to_be_bytes());
 }
 
 fn internet_checksum(header: &[u8]) -> u16 {

@@ -9,7 +9,7 @@ use softib_connection::{Connection, Identity, Offer, answer_stray};
 use softib_wire::cm::{Message, Packet, RejectReason};
 use softib_wire::grh::GlobalRoute;
 use softib_wire::mad::{MAD_SIZE, Mad};
-use softib_wire::packet::{Envelope, Headers, IdentificationSolver, Opcode};
+use softib_wire::packet::{Envelope, Headers, Opcode, Sealer};
 use softib_wire::{Guid, Psn};
 
 use crate::Target;
@@ -21,7 +21,7 @@ impl Target for Packets {
     fn start() -> Self {
         let address = IpAddr::from([127, 0, 0, 1]).into();
         let route = GlobalRoute { source: address, destination: address, ..GlobalRoute::default() };
-        Self(Envelope::Roce { route, source_port: 49152, identification: 0 })
+        Self(Envelope::Roce { route, source_port: 49152 })
     }
 
     fn seeds(&self) -> Vec<Vec<u8>> {
@@ -39,7 +39,7 @@ impl Target for Packets {
         let mut again = vec![0; Headers::packet_size(headers.opcode, payload.len())];
         headers.emit(&mut again, payload.len());
         assert_eq!(Headers::parse(&again), Ok((headers, payload)));
-        self.0.check(input, &mut IdentificationSolver::default()).is_ok()
+        Sealer::new(self.0).check(input, 0).is_ok()
     }
 }
 

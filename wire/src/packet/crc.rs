@@ -3,6 +3,7 @@
 const INVARIANT_POLYNOMIAL: u32 = 0xedb8_8320;
 const VARIANT_POLYNOMIAL: u16 = 0xd008;
 const ONE: u32 = 1 << 31;
+const INVERSE_OF_X: u32 = INVARIANT_POLYNOMIAL << 1 | 1;
 
 /// The CRC that ends a packet on an InfiniBand link.
 pub(super) fn variant(bytes: &[u8]) -> u16 {
@@ -22,16 +23,38 @@ pub(super) fn variant(bytes: &[u8]) -> u16 {
     !bytes.iter().fold(u16::MAX, |crc, &byte| crc >> 8 ^ TABLE[usize::from(crc as u8 ^ byte)])
 }
 
-fn times_x(value: u32) -> u32 {
-    value >> 1 ^ if value & 1 == 1 { INVARIANT_POLYNOMIAL } else { 0 }
+const fn multiply(one: u32, mut other: u32) -> u32 {
+    let (mut product, mut power) = (0, 0);
+    while power < 32 {
+        product ^= if one & ONE >> power != 0 { other } else { 0 };
+        other = other >> 1 ^ if other & 1 == 1 { INVARIANT_POLYNOMIAL } else { 0 };
+        power += 1;
+    }
+    product
 }
 
-fn multiply(one: u32, mut other: u32) -> u32 {
-    (0..32).fold(0, |product, power| {
-        let term = if one & ONE >> power != 0 { other } else { 0 };
-        other = times_x(other);
-        product ^ term
-    })
+/// The power of x that moves a CRC over so many bytes, which may be backwards.
+const fn shift(bytes: isize) -> u32 {
+    let (mut square, mut bits) =
+        (if bytes < 0 { INVERSE_OF_X } else { ONE >> 1 }, 8 * bytes.unsigned_abs());
+    let mut power = ONE;
+    while bits > 0 {
+        if bits & 1 == 1 {
+            power = multiply(power, square);
+        }
+        (square, bits) = (multiply(square, square), bits >> 1);
+    }
+    power
+}
+
+/// What each value of a byte adds to the invariant CRC as it stands so many bytes further on.
+pub(super) const fn terms(bytes: isize) -> [u32; 256] {
+    let (mut table, mut value, shift) = ([0; 256], 0, shift(bytes));
+    while value < 256 {
+        table[value] = multiply(value as u32, shift);
+        value += 1;
+    }
+    table
 }
 
 /// Checks an invariant CRC without knowing a word that it covers.
@@ -39,7 +62,7 @@ fn multiply(one: u32, mut other: u32) -> u32 {
 /// A UDP socket does not show the IPv4 identification. But a CRC is linear: the difference between
 /// two of them, divided by the right power of x, is the difference between the words.
 #[derive(Debug)]
-pub struct IdentificationSolver {
+pub(super) struct IdentificationSolver {
     /// The divisor's inverse, for the last length that was asked about.
     known: (usize, u32),
 }
@@ -55,15 +78,7 @@ impl IdentificationSolver {
     /// changes the CRC by `difference`.
     pub(super) fn solve(&mut self, difference: u32, bytes: usize) -> [u8; 4] {
         if self.known.0 != bytes {
-            let inverse_of_x = INVARIANT_POLYNOMIAL << 1 | 1;
-            let bits = (0..usize::BITS - (8 * bytes).leading_zeros()).rev();
-            let square_and_multiply = |power, bit: u32| {
-                multiply(
-                    multiply(power, power),
-                    if (8 * bytes) >> bit & 1 == 1 { inverse_of_x } else { ONE },
-                )
-            };
-            self.known = (bytes, bits.fold(ONE, square_and_multiply));
+            self.known = (bytes, shift(-(bytes as isize)));
         }
         multiply(difference, self.known.1).to_le_bytes()
     }

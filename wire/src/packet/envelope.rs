@@ -1,9 +1,8 @@
 //! The headers before the transport's, and the CRCs that cover them.
 
-use super::headers::BASE_BYTES;
-use super::{CRC_BYTES, IdentificationSolver, PacketError, crc};
+use super::{Sealer, crc};
 use crate::Lid;
-use crate::grh::{GlobalRoute, IPV4_HEADER_BYTES, UDP_HEADER_BYTES, set_ipv4_identification};
+use crate::grh::{GlobalRoute, IPV4_HEADER_BYTES, UDP_HEADER_BYTES};
 
 /// The UDP port of RoCEv2.
 pub const ROCE_PORT: u16 = 4791;
@@ -18,11 +17,12 @@ pub struct LocalRoute {
     pub destination: Lid,
 }
 
-/// The `transport_bytes` of a route in an envelope are taken from the packet.
+/// The `transport_bytes` of a route in an envelope are taken from the packet. Its IPv4 header has
+/// the identification 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Envelope {
     InfiniBand { local: LocalRoute, global: Option<GlobalRoute> },
-    Roce { route: GlobalRoute, source_port: u16, identification: u16 },
+    Roce { route: GlobalRoute, source_port: u16 },
 }
 
 /// An envelope's bytes, from `start` on. Before them is room for a stand-in local route header.
@@ -36,28 +36,7 @@ impl Envelope {
     /// Fills in the invariant CRC at the end of a packet.
     #[inline]
     pub fn seal(&self, packet: &mut [u8]) {
-        let crc = self.invariant_crc(packet).to_le_bytes();
-        let end = packet.len() - CRC_BYTES;
-        packet[end..].copy_from_slice(&crc);
-    }
-
-    /// Checks the invariant CRC of a packet whose headers have been parsed. On IPv4 it passes if
-    /// it is right for some identification, with or without "don't fragment".
-    #[inline]
-    pub fn check(
-        &self,
-        packet: &[u8],
-        solver: &mut IdentificationSolver,
-    ) -> Result<(), PacketError> {
-        let found = packet.last_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
-        let difference = self.invariant_crc(packet) ^ found;
-        let is_ipv4 = matches!(self, Self::Roce { route, .. } if route.is_ipv4());
-        let from_identification =
-            IPV4_HEADER_BYTES - 4 + UDP_HEADER_BYTES + packet.len() - CRC_BYTES;
-        let is_right = difference == 0
-            || is_ipv4
-                && matches!(solver.solve(difference, from_identification), [_, _, 0 | 0x40, 0]);
-        if is_right { Ok(()) } else { Err(PacketError::Crc) }
+        Sealer::new(*self).seal(packet, 0);
     }
 
     /// A sealed packet as a link carries it: from its local route header to its variant CRC, or
@@ -94,14 +73,11 @@ impl Envelope {
                 }
                 Prefix { bytes, start: 0, end }
             }
-            Self::Roce { route, source_port, identification } => {
+            Self::Roce { route, source_port } => {
                 let udp = LOCAL_BYTES + GlobalRoute::BYTES;
                 bytes[LOCAL_BYTES..udp]
                     .copy_from_slice(&GlobalRoute { transport_bytes, ..route }.emit_ip());
                 let start = if route.is_ipv4() { udp - IPV4_HEADER_BYTES } else { LOCAL_BYTES };
-                if route.is_ipv4() {
-                    set_ipv4_identification(&mut bytes[start..udp], identification);
-                }
                 for (at, field) in [
                     (0, source_port),
                     (2, ROCE_PORT),
@@ -114,10 +90,10 @@ impl Envelope {
         }
     }
 
-    /// The fields that switches and routers may change count as all ones.
-    #[inline]
-    fn invariant_crc(&self, packet: &[u8]) -> u32 {
-        let Prefix { mut bytes, mut start, end } = self.prefix(packet.len());
+    /// The invariant CRC as far as the start of a packet. The fields that switches and routers may
+    /// change count as all ones.
+    pub(super) fn invariant_crc(&self, packet_bytes: usize) -> u32 {
+        let Prefix { mut bytes, mut start, end } = self.prefix(packet_bytes);
         let mut mask = |places: &[usize], from: usize| {
             places.iter().for_each(|place| bytes[from + place] = 0xff)
         };
@@ -139,14 +115,6 @@ impl Envelope {
             Some(true) => {}
             Some(false) => bytes[start + LOCAL_BYTES] |= 0x0f,
         }
-        let (base, rest) = packet[..packet.len() - CRC_BYTES].split_at(BASE_BYTES);
-        let mut headers = [0; LONGEST_PREFIX + BASE_BYTES];
-        headers[..LONGEST_PREFIX].copy_from_slice(&bytes);
-        headers[end..end + BASE_BYTES].copy_from_slice(base);
-        headers[end + 4] = 0xff;
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&headers[start..end + BASE_BYTES]);
-        hasher.update(rest);
-        hasher.finalize()
+        crc32fast::hash(&bytes[start..end])
     }
 }

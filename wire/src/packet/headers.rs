@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{CRC_BYTES, Kind, Opcode};
 use crate::{PKey, Psn, QKey, Qpn};
 
-pub(super) const BASE_BYTES: usize = 12;
+const BASE_BYTES: usize = 12;
 const LOW_24_BITS: u32 = 0xff_ffff;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -202,6 +202,21 @@ impl Headers {
         };
         headers.extended(&mut rest.as_chunks().0.iter());
         Ok((headers, start..start + payload))
+    }
+
+    /// Whether `next` is the packet that comes so many after `packet` in the middle of its message,
+    /// and differs in no other way. These are the headers of `packet`.
+    #[inline]
+    pub fn is_followed_by(&self, packet: &[u8], distance: u32, next: &[u8]) -> bool {
+        let base = |bytes: &[u8]| bytes.first_chunk::<BASE_BYTES>().copied();
+        let mut expected = base(packet).unwrap_or_default();
+        expected[8..].copy_from_slice(&self.psn.plus(distance).0.to_be_bytes());
+        let size = Self::size(self.opcode);
+        self.opcode.kind.is_middle()
+            && !self.wants_acknowledgement
+            && next.len() == packet.len()
+            && base(next) == Some(expected)
+            && (size == BASE_BYTES || next.get(BASE_BYTES..size) == packet.get(BASE_BYTES..size))
     }
 
     #[inline]

@@ -7,11 +7,12 @@ mod crc;
 mod envelope;
 mod headers;
 mod opcode;
+mod sealer;
 
-pub use crc::IdentificationSolver;
 pub use envelope::{Envelope, LocalRoute, ROCE_PORT};
 pub use headers::{Headers, PacketError, Syndrome};
 pub use opcode::{Kind, Opcode, Transport};
+pub use sealer::Sealer;
 
 /// The size of the invariant CRC.
 pub const CRC_BYTES: usize = 4;

@@ -72,7 +72,7 @@ impl Kind {
     }
 
     #[inline]
-    fn is_middle(self) -> bool {
+    pub(super) fn is_middle(self) -> bool {
         matches!(self, SendMiddle | WriteMiddle | ReadResponseMiddle)
     }
 

@@ -4,11 +4,11 @@ use super::*;
 use crate::grh::GlobalRoute;
 use crate::{PKey, Psn, QKey, Qpn};
 
-fn roce(identification: u16) -> Envelope {
+fn roce() -> Envelope {
     let [source, destination] =
         [[10, 0, 0, 1], [10, 0, 0, 2]].map(|octets| IpAddr::from(octets).into());
     let route = GlobalRoute { source, destination, hop_limit: 64, ..GlobalRoute::default() };
-    Envelope::Roce { route, source_port: 49152, identification }
+    Envelope::Roce { route, source_port: 49152 }
 }
 
 fn write_with_immediate() -> (Headers, Vec<u8>) {
@@ -91,16 +91,59 @@ fn every_opcode_survives_the_round_trip_and_no_prefix_of_it_parses() {
 }
 
 #[test]
+fn the_crc_covers_the_identification_and_no_field_that_may_change() {
+    let ((_, mut packet), mut sealer) = (write_with_immediate(), Sealer::new(roce()));
+    for (identification, congestion) in [(0, 0), (1, 0x80), (0x1234, 0x40), (0xffff, 0xff)] {
+        packet[4] = congestion;
+        sealer.seal(&mut packet, identification);
+        let mut frame = roce().frame(&packet);
+        frame[4..6].copy_from_slice(&identification.to_be_bytes());
+        [1, 8, 10, 11, 26, 27, 32].into_iter().for_each(|place| frame[place] = 0xff);
+        let (covered, crc) = frame.split_at(frame.len() - CRC_BYTES);
+        assert_eq!(crc32fast::hash(&[&[0xff; 8], covered].concat()).to_le_bytes(), crc);
+    }
+}
+
+#[test]
 fn the_crc_is_checked_whatever_the_identification() {
-    let ((_, mut packet), mut solver) = (write_with_immediate(), IdentificationSolver::default());
+    let ((_, mut packet), mut sealer) = (write_with_immediate(), Sealer::new(roce()));
     for identification in [0, 1, 0x1234, 0xffff] {
-        roce(identification).seal(&mut packet);
-        assert_eq!(roce(0).check(&packet, &mut solver), Ok(()));
+        sealer.seal(&mut packet, identification);
+        assert_eq!(sealer.check(&packet, 1), Ok(()));
     }
     // The fifth byte is the congestion flags, which the CRC leaves out.
     for bit in (0..8 * packet.len()).filter(|bit| bit / 8 != 4) {
         let mut spoilt = packet.clone();
         spoilt[bit / 8] ^= 1 << (bit % 8);
-        assert_eq!(roce(0).check(&spoilt, &mut solver), Err(PacketError::Crc), "bit {bit}");
+        assert_eq!(sealer.check(&spoilt, 0), Err(PacketError::Crc), "bit {bit}");
+    }
+}
+
+#[test]
+fn only_the_next_packet_of_the_same_message_follows_another() {
+    let transport = Transport::ExtendedReliableConnection;
+    let opcode = Opcode { transport, kind: Kind::SendMiddle };
+    let first = Headers { opcode, psn: Psn(Psn::MASK), ..Headers::default() };
+    let follows = |first: Headers, next: Headers| {
+        let [packet, next] = [first, next].map(|headers| {
+            let mut packet = vec![0; Headers::packet_size(headers.opcode, 256)];
+            headers.emit(&mut packet, 256);
+            packet
+        });
+        first.is_followed_by(&packet, 2, &next)
+    };
+    let next = Headers { psn: Psn(1), ..first };
+    assert!(follows(first, next));
+    assert!(!follows(Headers { wants_acknowledgement: true, ..first }, next));
+    let only = Opcode { transport, kind: Kind::SendOnly };
+    assert!(!follows(Headers { opcode: only, ..first }, Headers { opcode: only, ..next }));
+    for other in [
+        Headers { psn: Psn(0), ..next },
+        Headers { wants_acknowledgement: true, ..next },
+        Headers { destination: Qpn(2), ..next },
+        Headers { shared_queue: 2, ..next },
+        Headers { opcode: Opcode { transport, kind: Kind::SendLast }, ..next },
+    ] {
+        assert!(!follows(first, other), "{other:?}");
     }
 }

@@ -85,6 +85,8 @@ pub struct Bench {
     /// The batch's packets, and the way that they all take.
     pub departures: Vec<Departure>,
     pub leaving_by: Option<Rc<Way>>,
+    /// Whether a batch has sent to the network, or waits for it, since the engine last asked.
+    pub uses_network: bool,
     /// The time of the last timer that was set for kept packets.
     pub next_delivery: u64,
     /// What the last batch did.
@@ -117,6 +119,8 @@ pub struct Plan<'a> {
     pub leads_convoy: bool,
     pub carried: Option<Carried>,
     pub cursor: Cursor,
+    /// The payload that the last request for an acknowledgement stands for.
+    pub asked_for: u32,
     /// When the queue pair wants another turn, besides its requester's deadline.
     pub wake_at: Option<u64>,
 }

@@ -5,7 +5,7 @@
 //! payload with as few system calls as it can, commits, and then publishes the completions. The
 //! rules of each transport are in [`transfer`].
 //!
-//! Engines share a [`World`] under a sharded lock: a read of it touches only the engine's own
+//! Engines share a [`World`] under a sharded lock: a read of it touches only one
 //! shard. Whoever changes an object takes all shards, be it the control thread or an engine that
 //! has met something unusual, such as an error.
 
@@ -13,6 +13,7 @@ mod agenda;
 mod batch;
 mod explain;
 mod memory;
+mod network;
 mod pace;
 mod packets;
 mod planted;
@@ -42,7 +43,8 @@ use softib_subnet::Subnet;
 use softib_tap::Tap;
 pub use world::World;
 
-use self::packets::{Link, Socket};
+use self::network::Network;
+use self::packets::Link;
 use self::turn::Worker;
 use crate::state::State;
 
@@ -139,8 +141,8 @@ impl Engines {
         let (changed, _) = SharedMemory::create("softib-changed", size_of::<Pending>())
             .map_err(io::Error::other)?;
         let changed: View<Pending> = changed.owned_view(0).map_err(io::Error::other)?;
-        let socket = parts.binding.clone().map(Socket::bind).transpose()?;
-        let (store, link) = (parts.store, Arc::new(Link::new(parts.tap.clone(), socket)));
+        let network = parts.binding.clone().map(Network::bind).transpose()?;
+        let (store, link) = (parts.store, Arc::new(Link::new(parts.tap.clone(), network)));
         let crew = Arc::new(Crew {
             board: parts.board.owned_view(0).map_err(io::Error::other)?,
             subnet: parts.subnet.clone(),
@@ -151,13 +153,14 @@ impl Engines {
         });
         for (desk, processors) in crew.board.share_out_processors()?.into_iter().enumerate() {
             let (name, journal) = (format!("engine {desk}"), store.journal(1 + desk));
+            let link = Arc::clone(&link);
             spawn(&crew, name, journal, desk as u8, move |worker| {
-                runner::run(worker, &processors)
+                runner::run(worker, &processors, link.network.as_ref())
             })?;
         }
-        if link.socket.is_some() {
+        if link.network.is_some() {
             let listen = move |mut worker: Worker<'_>| {
-                link.socket.iter().for_each(|socket| packets::listen(socket, &mut worker))
+                link.network.iter().for_each(|network| network::listen(network, &mut worker))
             };
             spawn(&crew, "network".into(), store.journal(JOURNALS - 1), u8::MAX, listen)?;
         }
@@ -166,12 +169,7 @@ impl Engines {
 
     /// Stops the engines until the result is dropped.
     pub fn pause(&self) -> Paused<'_> {
-        let world = self.crew.pause();
-        // A program that is taking its objects down may be about to end the fabric.
-        if let Some(socket) = &world.link.socket {
-            socket.release(&world, u64::MAX);
-        }
-        world
+        self.crew.pause()
     }
 
     /// Readable when [`State::notices`] may have entries.

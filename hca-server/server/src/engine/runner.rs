@@ -7,6 +7,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use softib_hca_protocol::queues::Desk;
 use softib_ipc::memory::{clock, futex};
 
+use super::network::{Attendant, Network};
 use super::pace::Pace;
 use super::spare::{Load, Offer, Watch};
 use super::turn::Worker;
@@ -21,20 +22,23 @@ struct Runner<'a> {
     worker: Worker<'a>,
     desk: &'a Desk,
     offer: &'a Offer,
+    attendant: Option<Attendant<'a>>,
     load: Load,
     pace: Pace,
     pause_between_offers: u64,
     next_sweep: u64,
 }
 
-pub fn run(worker: Worker<'_>, processors: &CpuSet) {
+pub fn run<'a>(worker: Worker<'a>, processors: &CpuSet, network: Option<&'a Network>) {
     // Unpinned, an engine is slower and still right.
     let _ = sched_setaffinity(None, processors);
     let (crew, number) = (worker.crew, usize::from(worker.tools.bench.desk));
     let (desk, offer, next_sweep) =
         (&crew.board.desks[number], &crew.offers[number], if number == 0 { 0 } else { u64::MAX });
-    let (load, pace) = Default::default();
-    Runner { worker, desk, offer, load, pace, pause_between_offers: 0, next_sweep }.run();
+    let ((load, pace), attendant) =
+        (Default::default(), network.map(|network| Attendant::new(network, number as u8)));
+    Runner { worker, desk, offer, attendant, load, pace, pause_between_offers: 0, next_sweep }
+        .run();
 }
 
 impl Runner<'_> {
@@ -47,7 +51,13 @@ impl Runner<'_> {
             if has_worked {
                 last_work = now;
                 self.pace.note(self.worker.tools.bench.effort, now);
-                self.load.note_turn(self.worker.crew, now);
+                // What looks like a spare processor may be the one that the listener needs.
+                if !self.worker.tools.bench.uses_network {
+                    self.load.note_turn(self.worker.crew, now);
+                }
+            }
+            if self.look_at_network(has_worked, now) {
+                last_work = now;
             }
             if self.worker.tools.bench.agenda.has_ready() {
                 if self.pace.owes_pause(last_pause, now) {
@@ -80,7 +90,7 @@ impl Runner<'_> {
             let (has_worked, now) = (self.work(Some(&mut watch)), clock::now());
             self.keep_time(now);
             self.release_sleepers();
-            if !watch.goes_on(has_worked, now) {
+            if !watch.goes_on(self.look_at_network(has_worked, now) || has_worked, now) {
                 break;
             }
         }
@@ -113,6 +123,9 @@ impl Runner<'_> {
             client.hear(|slot| {
                 agenda.add(slot);
                 load.note_bell(index, slot);
+                if let Some(attendant) = &mut self.attendant {
+                    attendant.was_rung = true;
+                }
             });
         });
         if let Some(watch) = watch {
@@ -131,6 +144,14 @@ impl Runner<'_> {
         }
     }
 
+    /// Tells whether anything has come.
+    #[inline]
+    fn look_at_network(&mut self, has_worked: bool, now: u64) -> bool {
+        self.attendant
+            .as_mut()
+            .is_some_and(|attendant| attendant.look(&mut self.worker, !has_worked, now))
+    }
+
     #[inline]
     fn step_aside(&self) {
         self.release_sleepers();
@@ -145,6 +166,9 @@ impl Runner<'_> {
     }
 
     fn sleep(&mut self) {
+        if let Some(attendant) = &mut self.attendant {
+            attendant.leave();
+        }
         let until = self.worker.rest().unwrap_or(u64::MAX).min(self.next_sweep);
         // Pairs with `Desk::wake`: either it sees this, or the check below sees its work.
         self.desk.asleep.store(1, SeqCst);

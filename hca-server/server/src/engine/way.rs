@@ -1,6 +1,6 @@
 //! The ways through the subnet that an engine has lately used.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -37,6 +37,7 @@ pub struct Way {
     /// Packets and bytes that the ports' counters do not show yet: two engines that counted each
     /// message would fight over the counters' cache lines.
     uncounted: Cell<(u64, u64)>,
+    ports: OnceCell<Vec<u32>>,
 }
 
 pub struct End {
@@ -114,6 +115,7 @@ impl Way {
             mtu: source.mtu(),
             end,
             uncounted: Cell::default(),
+            ports: OnceCell::new(),
         })
     }
 
@@ -148,6 +150,7 @@ impl Way {
             mtu: port.mtu(),
             end: Ok(end),
             uncounted: Cell::default(),
+            ports: OnceCell::new(),
         })
     }
 
@@ -159,6 +162,12 @@ impl Way {
     /// Whether it leaves the fabric or comes into it.
     pub fn crosses_network(&self) -> bool {
         self.node == OUTSIDE || self.leaves_fabric()
+    }
+
+    /// The ports at both ends of each link that it crosses, as the tap wants them.
+    pub fn ports(&self) -> &[u32] {
+        let hops = self.end.as_ref().map_or_else(|loss| &loss.hops, |end| &end.hops);
+        self.ports.get_or_init(|| hops.iter().flat_map(|hop| [hop.from.0, hop.to.0]).collect())
     }
 
     #[inline]
@@ -174,9 +183,9 @@ impl Way {
         }
     }
 
-    /// The outer headers of its packets. The last two arguments count only on RoCEv2.
+    /// The outer headers of its packets. The source port counts only on RoCEv2.
     #[inline]
-    pub fn envelope(&self, subnet: &Subnet, source_port: u16, identification: u16) -> Envelope {
+    pub fn envelope(&self, subnet: &Subnet, source_port: u16) -> Envelope {
         let (route, global) = (&self.path.route, self.global_route());
         let local = LocalRoute {
             lane: 0,
@@ -188,7 +197,7 @@ impl Way {
             LinkLayer::InfiniBand => {
                 Envelope::InfiniBand { local, global: route.is_global().then_some(global) }
             }
-            LinkLayer::Roce => Envelope::Roce { route: global, source_port, identification },
+            LinkLayer::Roce => Envelope::Roce { route: global, source_port },
         }
     }
 

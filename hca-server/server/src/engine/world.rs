@@ -17,7 +17,8 @@ use softib_runtime::Logbook;
 use softib_subnet::Subnet;
 use softib_wire::{Gid, Lid, Qpn};
 
-use super::packets::{Link, Pacing};
+use super::network::Pacing;
+use super::packets::Link;
 use super::queues::Completions;
 use super::{Parts, Process};
 use crate::state::{Context, NUMBERS, QueuePair, Receiver, Sender, SharedQueue, State, StoredRing};
@@ -232,7 +233,7 @@ impl World {
         self.state.receivers.set(step, key.index(), &Receiver::at(tail(&pair.receives)));
     }
 
-    /// Follows the committed row at `index`, which has been made, changed or removed. So do the
+    /// Follows the row at `index`, which has been made, changed or removed. So do the
     /// other `sync` methods.
     pub fn sync_context(&mut self, index: u32) {
         let Some(client) = self.clients.replace(index, None) else { return };

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use softib_wire::grh::GlobalRoute;
-use softib_wire::packet::{Envelope, Headers, IdentificationSolver, Kind, Opcode, Transport};
+use softib_wire::packet::{Envelope, Headers, Kind, Opcode, Sealer, Transport};
 
 const WRITE: Opcode = Opcode { transport: Transport::ReliableConnection, kind: Kind::WriteOnly };
 
@@ -16,10 +16,10 @@ fn write_of(bytes: usize) -> (Headers, Vec<u8>) {
     (headers, packet)
 }
 
-fn envelope(identification: u16) -> Envelope {
+fn envelope() -> Envelope {
     let [source, destination] = [1, 2].map(|host| IpAddr::from([127, 0, 0, host]).into());
     let route = GlobalRoute { source, destination, hop_limit: 64, ..GlobalRoute::default() };
-    Envelope::Roce { route, source_port: 49152, identification }
+    Envelope::Roce { route, source_port: 49152 }
 }
 
 pub fn coding(criterion: &mut Criterion) {
@@ -33,19 +33,17 @@ pub fn coding(criterion: &mut Criterion) {
 }
 
 pub fn crc(criterion: &mut Criterion) {
-    let (mut group, mut solver) =
-        (criterion.benchmark_group("crc"), IdentificationSolver::default());
-    // The receiver does not see the identification, and has to solve for it.
-    let (sent, received) = (envelope(7), envelope(0));
+    let (mut group, mut sealer) = (criterion.benchmark_group("crc"), Sealer::new(envelope()));
     for bytes in [8, 1024, 4096] {
         let (_, mut packet) = write_of(bytes);
-        sent.seal(&mut packet);
+        sealer.seal(&mut packet, 7);
         group.throughput(Throughput::Bytes(packet.len() as u64));
         group.bench_function(BenchmarkId::new("seal", bytes), |bencher| {
-            bencher.iter(|| sent.seal(black_box(&mut packet)))
+            bencher.iter(|| sealer.seal(black_box(&mut packet), 7))
         });
+        // The receiver does not see the identification, and here has to solve for it.
         group.bench_function(BenchmarkId::new("check", bytes), |bencher| {
-            bencher.iter(|| received.check(black_box(&packet), &mut solver).unwrap())
+            bencher.iter(|| sealer.check(black_box(&packet), 0).unwrap())
         });
     }
 }

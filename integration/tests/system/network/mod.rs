@@ -111,6 +111,25 @@ fn rping_validates_its_data_under_loss_and_replay() {
 }
 
 #[test]
+fn a_packet_lost_in_the_middle_of_a_message_is_made_up_for() {
+    let rping = format!("rping -V -S 60000 -C 2 -a {SERVER}");
+    let (server, client) = (format!("{rping} -s"), format!("{rping} -c -v | cut -c 1-30"));
+    let losing = |operation: &str, command: &str| {
+        format!(
+            "softib fault drop operation={operation} nth=20\n{command}\nsoftib fault list --json"
+        )
+    };
+    // The server takes the responses to its reads, and the client the server's writes.
+    for output in [
+        run(7174, &losing("read", &server), &client),
+        run(7174, &server, &losing("write", &client)),
+    ] {
+        output.prints("rdma-ping-1:");
+        assert!(output.stdout.replace(' ', "").contains("\"hits\":1"), "{output}");
+    }
+}
+
+#[test]
 fn dapltest_passes() {
     dapltest("");
 }

@@ -125,7 +125,7 @@ impl Departure<'_> {
             transport_bytes: 0,
         };
         if link_layer == LinkLayer::Roce {
-            return Envelope::Roce { route, source_port: ROCE_PORT, identification: 0 };
+            return Envelope::Roce { route, source_port: ROCE_PORT };
         }
         let is_smp = self.from.is_subnet_management();
         let local = LocalRoute {

@@ -208,32 +208,21 @@ impl<'a> Mover<'a> {
 
     /// Keeps a copy of some bytes while the mover lives, if it has room.
     pub fn keep(&mut self, bytes: &[u8]) -> Option<Span<'a>> {
-        let (_, span) = self.make_room(bytes.len(), 0..bytes.len())?;
+        let (_, span) = self.make_room(bytes.len())?;
         // SAFETY: the span is new, lies in the kept bytes, and has the length of `bytes`.
         unsafe { ptr::copy(bytes.as_ptr(), span.pointer(), bytes.len()) };
         Some(span)
     }
 
-    /// Sets aside `size` of the kept bytes. Returns which they are, and the span of a part of them.
+    /// Sets aside `size` of the kept bytes. Returns which they are, and their span.
     #[inline]
-    pub fn make_room(
-        &mut self,
-        size: usize,
-        part: Range<usize>,
-    ) -> Option<(Range<usize>, Span<'a>)> {
+    pub fn make_room(&mut self, size: usize) -> Option<(Range<usize>, Span<'a>)> {
         let room = self.kept..self.kept + size;
-        (room.end <= self.buffers.kept.len() && part.end <= size).then_some(())?;
-        let address = self
-            .buffers
-            .kept
-            .as_mut_ptr()
-            .wrapping_add(room.start + part.start)
-            .expose_provenance() as u64;
+        (room.end <= self.buffers.kept.len()).then_some(())?;
+        let address =
+            self.buffers.kept.as_mut_ptr().wrapping_add(room.start).expose_provenance() as u64;
         self.kept = room.end;
-        Some((
-            room,
-            Span { address, length: part.len() as u32, is_mapped: true, mapping: PhantomData },
-        ))
+        Some((room, Span { address, length: size as u32, is_mapped: true, mapping: PhantomData }))
     }
 
     /// Plans to copy the bytes of `from` to `to`, as far as both go.

@@ -6,6 +6,7 @@ use softib_transport::{Answer, Burst, Operation, Rejection, Target, packets_for}
 use softib_wire::Qpn;
 use softib_wire::packet::{Headers, Kind, Opcode, Syndrome, Transport};
 
+use super::Frame;
 use crate::engine::queues::Request;
 
 #[inline]
@@ -85,9 +86,9 @@ pub fn request_headers(
     }
 }
 
-/// The request and the burst that a packet with so much payload stands for.
+/// The request and the burst that a frame stands for.
 #[inline]
-pub fn read_request(headers: &Headers, payload: u32, mtu: u32) -> (Request, Burst) {
+pub fn read_request(Frame { headers, payloads, .. }: &Frame<'_>, mtu: u32) -> (Request, Burst) {
     let kind = headers.opcode.kind;
     let opcode = match kind {
         Kind::ReadRequest => SendOpcode::Read,
@@ -116,13 +117,17 @@ pub fn read_request(headers: &Headers, payload: u32, mtu: u32) -> (Request, Burs
     let (length, announced, packet_mtu) = match kind {
         Kind::ReadRequest => (headers.length, headers.length, mtu),
         _ if kind.is_atomic() => (ATOMIC_BYTES, ATOMIC_BYTES, mtu),
-        _ => (payload, headers.length, payload),
+        _ => (payloads.bytes(), headers.length, payloads.bytes() / payloads.count()),
     };
     let request = Request { position: 0, header, opcode, length };
     let burst = Burst {
         operation: request.operation(),
         psn: headers.psn,
-        packets: if kind == Kind::ReadRequest { packets_for(length, mtu) } else { 1 },
+        packets: if kind == Kind::ReadRequest {
+            packets_for(length, mtu)
+        } else {
+            payloads.count()
+        },
         first: kind.begins_message(),
         last: kind.ends_message(),
         length,
@@ -170,13 +175,13 @@ pub fn answer_headers(common: Headers, answer: Answer, result: u64) -> Headers {
 }
 
 #[inline]
-pub fn read_answer(headers: &Headers) -> Answer {
+pub fn read_answer(Frame { headers, payloads, .. }: &Frame<'_>) -> Answer {
     let psn = headers.psn;
     match headers.syndrome {
         Syndrome::Acknowledge if headers.opcode.kind == Kind::Acknowledge => {
             Answer::Acknowledge(psn)
         }
-        Syndrome::Acknowledge => Answer::Response { psn, packets: 1 },
+        Syndrome::Acknowledge => Answer::Response { psn, packets: payloads.count() },
         Syndrome::NotReady { timer } => Answer::NotReady { psn, timer },
         Syndrome::OutOfSequence => Answer::OutOfSequence(psn),
         Syndrome::InvalidRequest => Answer::Rejected { psn, why: Rejection::InvalidRequest },

@@ -15,10 +15,10 @@ use softib_wire::Qpn;
 use softib_wire::mad::MAD_SIZE;
 use softib_wire::packet::{Headers, Kind, ROCE_PORT, Transport};
 
-use super::udp::Exit;
-use super::{Arrivals, Departure, Frame, Label, Socket};
+use super::{Arrivals, Departure, Frame, Label, Payloads};
 use crate::engine::agenda::Task;
 use crate::engine::batch::Tools;
+use crate::engine::network::Network;
 use crate::engine::turn;
 use crate::engine::way::{self, Way};
 use crate::engine::{Paused, World, explain, lock, transfer};
@@ -39,7 +39,7 @@ struct Parcel {
 
 pub struct Link {
     pub tap: Tap,
-    pub socket: Option<Socket>,
+    pub network: Option<Network>,
     /// By the time they are due, and then in order. A crash loses them, as a network might.
     parcels: Mutex<BTreeMap<(u64, u64), Parcel>>,
     ever_kept: AtomicU64,
@@ -49,10 +49,10 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(tap: Tap, socket: Option<Socket>) -> Self {
+    pub fn new(tap: Tap, network: Option<Network>) -> Self {
         Self {
             tap,
-            socket,
+            network,
             parcels: Mutex::default(),
             ever_kept: AtomicU64::new(0),
             crossings: AtomicU64::new(0),
@@ -81,8 +81,6 @@ impl Link {
         label: &Label,
         now: u64,
     ) -> Verdict {
-        let hops = way.end.as_ref().map_or_else(|loss| &loss.hops, |end| &end.hops);
-        let ports: Vec<u32> = hops.iter().flat_map(|hop| [hop.from.0, hop.to.0]).collect();
         let sender = world.pairs.get(label.slot).map(|pair| pair.row.number);
         let payload = &packet[Headers::size(headers.opcode)..];
         let is_mad = headers.opcode.transport == Transport::UnreliableDatagram
@@ -93,7 +91,7 @@ impl Link {
         let seen = Sighting {
             hosts: way.hosts(world),
             queue_pairs: [sender, Some(headers.destination)],
-            ports: &ports,
+            ports: way.ports(),
             operation: if is_mad { Operations::MAD } else { operation_of(headers.opcode.kind) },
             mad_class: is_mad.then(|| payload[1]),
             bytes: packet.len() as u32,
@@ -114,7 +112,7 @@ impl Link {
             self.tap.capture(
                 Feed::Data,
                 &seen,
-                &way.envelope(&world.subnet, ROCE_PORT, 0).frame(packet),
+                &way.envelope(&world.subnet, ROCE_PORT).frame(packet),
             );
         }
         verdict
@@ -150,14 +148,8 @@ fn operation_of(kind: Kind) -> Operations {
 impl Way {
     pub(in crate::engine) fn hosts(&self, world: &World) -> [Option<u32>; 2] {
         let host = |node: u32| Some(world.subnet.node(NodeId(node))?.host()?.index());
-        [
-            host(self.node),
-            self.end
-                .as_ref()
-                .ok()
-                .filter(|_| !way::is_multicast(&world.subnet, &self.path))
-                .and_then(|end| host(end.node)),
-        ]
+        let end = self.end.as_ref().ok().filter(|_| !way::is_multicast(&world.subnet, &self.path));
+        [host(self.node), end.and_then(|end| host(end.node))]
     }
 }
 
@@ -166,27 +158,22 @@ impl Way {
 pub fn dispatch(world: &World, tools: &mut Tools, is_alone: bool) {
     let (bytes, bench) = (tools.buffers.kept(), &mut tools.bench);
     let Some(way) = bench.leaving_by.take() else { return };
-    let total = bench.departures.iter().map(|departure| departure.bytes.len() as u64).sum();
-    bench.ways.count(&way, bench.departures.len() as u64, total);
-    for Departure { headers, bytes: range, payload, .. } in &bench.departures {
-        headers.emit(&mut bytes[range.clone()], *payload as usize);
+    for departure in &bench.departures {
+        let (packets, size) = (u64::from(departure.packets), departure.bytes.len() as u64);
+        bench.ways.count(&way, packets, packets * size);
+        for Departure { headers, bytes: place, payload, .. } in departure.singly() {
+            headers.emit(&mut bytes[place], payload as usize);
+        }
     }
-    match &world.link.socket {
-        Some(socket) if way.leaves_fabric() && !world.link.is_tapped() => {
-            match bench.departures.as_slice() {
-                [only] => {
-                    socket.send_one(world, &way, &only.headers, &mut bytes[only.bytes.clone()])
-                }
-                all => {
-                    let mut packets = all.iter().map(|departure| departure.bytes.clone());
-                    socket.send(world, Exit::of(&way), bytes, &mut packets);
-                }
-            }
+    match &world.link.network {
+        Some(Network { socket, .. }) if way.leaves_fabric() && !world.link.is_tapped() => {
+            bench.uses_network = true;
+            socket.send(world, &way, bytes, bench.departures.iter().flat_map(Departure::places));
         }
         _ => {
-            bench.departures.iter().for_each(|departure| {
-                post(world, &way, departure, &mut bytes[departure.bytes.clone()])
-            });
+            for departure in bench.departures.iter().flat_map(Departure::singly) {
+                post(world, &way, &departure, &mut bytes[departure.bytes.clone()]);
+            }
             if !is_alone {
                 bench.agenda.later(Task::Deliver, 0);
             }
@@ -199,7 +186,7 @@ pub fn dispatch(world: &World, tools: &mut Tools, is_alone: bool) {
 fn post(world: &World, way: &Way, departure: &Departure, packet: &mut [u8]) {
     let (link, Departure { headers, label, .. }, now) = (&world.link, departure, clock::now());
     if link.tap.is_capturing() {
-        way.envelope(&world.subnet, ROCE_PORT, 0).seal(packet);
+        way.envelope(&world.subnet, ROCE_PORT).seal(packet);
     }
     let verdict = link.observe(world, way, headers, packet, label, now);
     let lost = match way.arrive(departure.payload) {
@@ -223,7 +210,7 @@ fn post(world: &World, way: &Way, departure: &Departure, packet: &mut [u8]) {
 }
 
 /// Counts the error that a port sees of a packet which a fault has lost, and returns the reason.
-pub(super) fn count_fault(
+pub fn count_fault(
     world: &World,
     verdict: &Verdict,
     destination: Option<PortId>,
@@ -271,9 +258,11 @@ fn deliver(
     else {
         return;
     };
-    if let Some(socket) = world.link.socket.as_ref().filter(|_| way.leaves_fabric()) {
+    if let Some(Network { socket, .. }) =
+        world.link.network.as_ref().filter(|_| way.leaves_fabric())
+    {
         let whole = 0..packet.len();
-        return socket.send(world, Exit::of(&way), &mut packet, &mut std::iter::once(whole));
+        return socket.send(world, &way, &mut packet, std::iter::once(whole));
     }
     let slots = match way
         .arrive(payload.len() as u32)
@@ -284,7 +273,7 @@ fn deliver(
     };
     let frames = [Frame {
         headers,
-        payload: Cell::from_mut(&mut packet[payload]).as_slice_of_cells(),
+        payloads: Payloads::new(Cell::from_mut(&mut packet[..]).as_slice_of_cells(), 1, payload),
         way,
         label,
     }];

@@ -1,15 +1,15 @@
 //! Real packets, for where bursts will not do: under faults, under capture, and on a network.
 //!
 //! A batch lays its packets out as [`Departure`]s. After its commit they go through the
-//! [`link`], which shows them to the tap and sends them by [`udp`], or keeps them until they are
+//! [`link`], which shows them to the tap and sends them to the network, or keeps them until they are
 //! due at another port of the fabric. Either way they come back to a batch as [`Frame`]s, and run
 //! through the same rules as bursts.
+//!
+//! The packets in the middle of a message differ only in their sequence numbers. Such a *train* is
+//! one departure or one frame, and is planned as one packet would be.
 
 mod coding;
-mod holding;
 mod link;
-mod pacing;
-mod udp;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -18,21 +18,46 @@ use std::rc::Rc;
 pub(super) use coding::{
     answer_headers, read_answer, read_request, request_headers, response_kind, taker, transport_of,
 };
-pub(super) use link::{Link, deliver_due, dispatch};
-pub(super) use pacing::Pacing;
+pub(super) use link::{Link, count_fault, deliver_due, dispatch};
 use softib_hca_protocol::queues::Cause;
+use softib_wire::Psn;
 use softib_wire::packet::Headers;
-pub(super) use udp::{Socket, listen};
 
+use super::memory::Span;
 use super::way::Way;
 
-/// A packet whose payload is in place, and whose headers and CRC are still to be written.
+/// A packet or a train whose payload is in place, and whose headers and CRC are still to be written.
+#[derive(Clone)]
 pub struct Departure {
+    /// The first packet's, as is the label.
     pub headers: Headers,
-    /// Where it lies among the mover's kept bytes.
+    /// Where the first packet lies among the mover's kept bytes. The others come straight after it.
     pub bytes: Range<usize>,
+    pub packets: u32,
+    /// Of each packet.
     pub payload: u32,
     pub label: Label,
+}
+
+impl Departure {
+    #[inline]
+    pub fn places(&self) -> impl Iterator<Item = Range<usize>> {
+        let (start, size) = (self.bytes.start, self.bytes.len());
+        (0..self.packets as usize)
+            .map(move |index| start + index * size..start + (index + 1) * size)
+    }
+
+    /// Each packet as a departure of its own.
+    #[inline]
+    pub fn singly(&self) -> impl Iterator<Item = Self> {
+        self.places().zip(0..).map(|(bytes, index)| Self {
+            headers: Headers { psn: self.headers.psn.plus(index), ..self.headers },
+            bytes,
+            packets: 1,
+            payload: self.payload,
+            label: Label { index: self.label.index.wrapping_add(index), ..self.label },
+        })
+    }
 }
 
 /// What is known of a packet inside the fabric, and would not be on a wire.
@@ -51,13 +76,63 @@ pub struct Label {
     pub refusal: Option<Cause>,
 }
 
-/// A packet that has arrived.
+/// A packet or a train that has arrived.
 pub struct Frame<'a> {
+    /// The first packet's.
     pub headers: Headers,
-    pub payload: &'a [Cell<u8>],
+    pub payloads: Payloads<'a>,
     /// The way by which it came.
     pub way: Rc<Way>,
     pub label: Label,
+}
+
+impl Frame<'_> {
+    /// The rest of a train from the packet `psn` on, if that is one of its later packets.
+    #[inline]
+    pub fn rest_from(&self, psn: Psn) -> Option<Self> {
+        let (Payloads { packets, count, part }, before) =
+            (&self.payloads, psn.since(self.headers.psn));
+        (1..*count).contains(&before).then(|| {
+            let rest = &packets[packets.len() / *count as usize * before as usize..];
+            Self {
+                headers: Headers { psn, ..self.headers },
+                payloads: Payloads::new(rest, count - before, part.clone()),
+                way: Rc::clone(&self.way),
+                label: self.label,
+            }
+        })
+    }
+}
+
+/// The same part of each of some packets of one size, which lie one after the other.
+pub struct Payloads<'a> {
+    packets: &'a [Cell<u8>],
+    count: u32,
+    part: Range<usize>,
+}
+
+impl<'a> Payloads<'a> {
+    #[inline]
+    pub fn new(packets: &'a [Cell<u8>], count: u32, part: Range<usize>) -> Self {
+        Self { packets, count, part }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// The length of all together.
+    #[inline]
+    pub fn bytes(&self) -> u32 {
+        self.count * self.part.len() as u32
+    }
+
+    #[inline]
+    pub fn spans(&self) -> impl Iterator<Item = Span<'a>> {
+        let packets = self.packets.chunks_exact(self.packets.len() / self.count as usize);
+        packets.map(|packet| Span::of_cells(&packet[self.part.clone()]))
+    }
 }
 
 /// How far batches have come with a run of frames.

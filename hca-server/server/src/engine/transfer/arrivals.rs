@@ -8,11 +8,12 @@ use softib_subnet::NodeId;
 use softib_transport::{Answer, Burst, Operation, Run};
 use softib_wire::packet::{Headers, Kind, Opcode, Transport};
 
+use super::departures::trains;
 use super::peer::Caller;
 use super::respond::Reply;
 use super::{Arrival, atomic, datagram};
 use crate::engine::batch::{Batch, Heading, Planning};
-use crate::engine::memory::{Order, Span};
+use crate::engine::memory::Order;
 use crate::engine::packets::{self, Cursor, Frame, Label};
 use crate::engine::queues::{Request, SendQueue};
 use crate::engine::way::{self, End, Way};
@@ -93,18 +94,25 @@ impl<'a> Batch<'a> {
         {
             self.count_violation(why, end.ports.first().copied())?;
             self.plan.discard = Some((why, 0));
-        } else if headers.opcode.kind.is_answer() {
-            self.take_answer_packet(frame)?;
-        } else {
-            self.take_request_packet(frame, index, answered)?;
+            return Ok(());
         }
-        Ok(())
+        // A train that is sent again may begin with packets that have come before.
+        if headers.opcode.kind.is_answer() {
+            let fresh = frame.rest_from(self.plan.sender.requester.unacknowledged());
+            self.take_answer_packet(fresh.as_ref().unwrap_or(frame))
+        } else {
+            let fresh = match frame.payloads.count() {
+                1 => None,
+                _ => frame.rest_from(self.open_inbox(self.pair)?.receiver.responder.expected()),
+            };
+            self.take_request_packet(fresh.as_ref().unwrap_or(frame), index, answered)
+        }
     }
 
     #[inline]
     fn arrival<'r>(&mut self, frame: &'r Frame<'a>, request: &'r Request) -> Arrival<'a, 'r> {
         self.near.clear();
-        self.near.push(Span::of_cells(frame.payload));
+        self.near.extend(frame.payloads.spans());
         let source = if frame.headers.opcode.names_source() {
             frame.headers.source
         } else {
@@ -126,8 +134,7 @@ impl<'a> Batch<'a> {
             true => end.ports.first().and_then(|&port| subnet.port(port)),
             false => subnet.node(NodeId(row.node)).and_then(|node| node.port(row.path.port)),
         };
-        let (request, _) =
-            packets::read_request(&frame.headers, frame.payload.len() as u32, u32::MAX);
+        let (request, _) = packets::read_request(frame, u32::MAX);
         let arrival = self.arrival(frame, &request);
         port.filter(|_| row.is_receiving())
             .map_or(Ok(()), |port| self.receive_datagram(&arrival, self.pair, port).map(drop))
@@ -143,11 +150,7 @@ impl<'a> Batch<'a> {
         let Some(way_back) = self.peer.as_ref().map(|peer| Rc::clone(&peer.way_back)) else {
             return Ok(());
         };
-        let (request, whole) = packets::read_request(
-            &frame.headers,
-            frame.payload.len() as u32,
-            self.pair.row.mtu().bytes(),
-        );
+        let (request, whole) = packets::read_request(frame, self.pair.row.mtu().bytes());
         let arrival = self.arrival(frame, &request);
         let (common, laid_out) = (
             Headers { destination: arrival.source, ..self.common_headers(&way_back) },
@@ -179,12 +182,7 @@ impl<'a> Batch<'a> {
         self.bench.departures.truncate(laid_out);
         match reply {
             _ if frame.headers.opcode.transport == Transport::UnreliableConnection => Ok(()),
-            // A duplicate is answered unasked, so that its sender learns how far it has come.
-            Reply::Answer(Answer::Acknowledge(psn))
-                if !frame.headers.wants_acknowledgement && psn == frame.headers.psn =>
-            {
-                Ok(())
-            }
+            Reply::Answer(Answer::Acknowledge(_)) if !frame.headers.wants_acknowledgement => Ok(()),
             Reply::Answer(answer) => self.transmit_answer(
                 &way_back,
                 Headers { message_number, ..common },
@@ -210,7 +208,7 @@ impl<'a> Batch<'a> {
             packets: (whole.packets - answered).min(self.policy(true).slice),
         };
         let burst = run.burst(Operation::Read, whole.target, whole.mtu);
-        for packet in 0..run.packets {
+        for (packet, packets) in trains(run.packets) {
             let kind = packets::response_kind(
                 answered + packet == 0,
                 answered + packet + 1 == whole.packets,
@@ -225,13 +223,13 @@ impl<'a> Batch<'a> {
                 attempt: frame.label.round,
                 ..frame.label
             };
-            let span = self.lay_out(
+            let spans = self.lay_out(
                 way,
                 headers,
-                (burst.length - packet * whole.mtu).min(whole.mtu),
+                (packets, (burst.length - packet * whole.mtu).min(whole.mtu)),
                 label,
             )?;
-            self.near.push(span);
+            self.near.extend(spans);
         }
         Ok(burst)
     }
@@ -245,7 +243,7 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         let (answer, policy, mtu) =
-            (packets::read_answer(&frame.headers), self.policy(true), self.link.row.mtu().bytes());
+            (packets::read_answer(frame), self.policy(true), self.link.row.mtu().bytes());
         let before = self.plan.sender.requester.unacknowledged();
         if let Answer::Response { psn, .. } = answer {
             let mut queue =
@@ -292,8 +290,8 @@ impl<'a> Batch<'a> {
         };
         let is_atomic = frame.headers.opcode.kind == Kind::AtomicAcknowledge;
         let (length, expected) = (
-            if is_atomic { ATOMIC_BYTES } else { frame.payload.len() as u32 },
-            request.length.saturating_sub(start).min(mtu),
+            if is_atomic { ATOMIC_BYTES } else { frame.payloads.bytes() },
+            request.length.saturating_sub(start).min(frame.payloads.count() * mtu),
         );
         if is_atomic != (request.operation() == Operation::Atomic)
             || length != expected
@@ -314,7 +312,7 @@ impl<'a> Batch<'a> {
                 .ok_or(unmapped(self.bench.pieces[0].address)));
         }
         self.far.clear();
-        self.far.push(Span::of_cells(frame.payload));
+        self.far.extend(frame.payloads.spans());
         Ok(self
             .copy(Heading::Back, owner, &world.itself, Order::Any)?
             .map_err(|fault| unmapped(fault.address)))

@@ -109,9 +109,12 @@ impl<'a> Batch<'a> {
         let (link, world, as_packets) = (&self.link.row, self.world, self.sends_packets(way));
         let mtu = link.mtu().bytes();
         let shape = request.shape(mtu);
-        let Some(run) = self.plan.sender.requester.next_run(shape, policy) else {
+        let Some(mut run) = self.plan.sender.requester.next_run(shape, policy) else {
             return Ok(false);
         };
+        if as_packets && way.leaves_fabric() && !shape.fetches {
+            run.packets = run.packets.min(self.recollection.pacing.stride_bytes() / mtu);
+        }
         if self.is_tapped
             && let Some(advanced) = self.consult_tap(request, way)?
         {
@@ -239,6 +242,7 @@ impl<'a> Batch<'a> {
             if self.way.as_ref().is_some_and(|way| way.leaves_fabric()) {
                 policy.timeout = policy.timeout.map(|timeout| timeout * TIMEOUTS_ON_A_NETWORK);
                 self.plan.wake_at = Some(self.recollection.pacing.awaiting(now));
+                self.bench.uses_network = true;
             }
             self.plan.sender.requester.arm_timer(&policy, || now);
         }

@@ -112,8 +112,9 @@ impl<'a> Batch<'a> {
             ),
             self.bench.departures.len(),
         );
+        self.postpone_acknowledgement(burst.length);
         self.far.clear();
-        for packet in 0..count {
+        for (packet, packets) in trains(count) {
             let (is_last, payload) = (packet + 1 == count, left.min(burst.mtu));
             let common = Headers {
                 psn: burst.psn.plus(packet),
@@ -129,10 +130,10 @@ impl<'a> Batch<'a> {
             );
             // Whether a later packet went out before the first retry is a matter of timing.
             let attempt = if packet == 0 && resumes { round } else { round.saturating_sub(1) };
-            let span = self.lay_out(
+            let spans = self.lay_out(
                 way,
                 headers,
-                payload,
+                (packets, payload),
                 Label {
                     id: arrival.request.header.id,
                     index: index + packet,
@@ -141,8 +142,8 @@ impl<'a> Batch<'a> {
                     ..Label::default()
                 },
             )?;
-            self.far.push(span);
-            left -= payload;
+            self.far.extend(spans);
+            left -= packets * payload;
         }
         if fetches {
             return Ok(Reply::Silence);
@@ -154,6 +155,21 @@ impl<'a> Batch<'a> {
         };
         self.bench.departures.truncate(laid_out);
         Ok(Reply::Unreadable(fault.address))
+    }
+
+    /// Each burst asks for an acknowledgement, which costs both ends a system call. So one of
+    /// `length` bytes takes that over from the one before it, up to a stride.
+    #[inline]
+    fn postpone_acknowledgement(&mut self, length: u32) {
+        let (asked_for, stride) =
+            (&mut self.plan.asked_for, self.recollection.pacing.stride_bytes());
+        *asked_for += length;
+        match self.bench.departures.last_mut() {
+            Some(last) if *asked_for <= stride && last.headers.opcode.kind.has_payload() => {
+                last.headers.wants_acknowledgement = false
+            }
+            _ => *asked_for = length,
+        }
     }
 
     /// Lays out an answer that has no payload. One acknowledgement stands for all before it.
@@ -180,32 +196,41 @@ impl<'a> Batch<'a> {
                 (last.headers, last.label) = (headers, label);
                 Ok(())
             }
-            _ => self.lay_out(way, headers, 0, label).map(drop),
+            _ => self.lay_out(way, headers, (1, 0), label).map(drop),
         }
     }
 
-    /// Makes room for a packet, and returns the place of its payload.
+    /// Makes room for so many packets with so much payload each, and returns the payloads' places.
     #[inline]
     pub(super) fn lay_out(
         &mut self,
         way: &Rc<Way>,
         headers: Headers,
-        payload: u32,
+        (packets, payload): (u32, u32),
         label: Label,
-    ) -> Planning<Span<'a>> {
+    ) -> Planning<impl Iterator<Item = Span<'a>> + use<'a>> {
         let (size, before) =
             (Headers::packet_size(headers.opcode, payload as usize), Headers::size(headers.opcode));
-        let (bytes, span) = self
-            .mover
-            .make_room(size, before..before + payload as usize)
-            .ok_or(Interruption::Different)?;
+        let (room, span) =
+            self.mover.make_room(packets as usize * size).ok_or(Interruption::Different)?;
         self.bench.leaving_by.get_or_insert_with(|| Rc::clone(way));
         self.bench.departures.push(Departure {
             headers,
-            bytes,
+            bytes: room.start..room.start + size,
+            packets,
             payload,
             label: Label { slot: self.pair.key.index(), ..label },
         });
-        Ok(span)
+        let starts = (0..packets as usize).map(move |packet| (packet * size + before) as u64);
+        Ok(starts.filter_map(move |start| span.part(start, payload)))
     }
+}
+
+/// Cuts so many packets into the first, a train, and the last: where each begins, and its count.
+#[inline]
+pub(super) fn trains(packets: u32) -> impl Iterator<Item = (u32, u32)> {
+    let last = packets.saturating_sub(1);
+    [(0, packets.min(1)), (1, last.saturating_sub(1)), (last, last.min(1))]
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
 }

@@ -8,6 +8,8 @@
 /// The bounds of the window, and what it grows by for each window acknowledged.
 const WINDOW_BYTES: (u32, u32) = (48 << 10, 1 << 20);
 const GROWTH_BYTES: u32 = 16 << 10;
+/// How many acknowledgements a window asks for. The least stride holds a packet of any MTU.
+const STRIDES: u32 = 4;
 /// The shortest silence, in nanoseconds, after which packets are repeated.
 const SHORTEST_SILENCE: u64 = 200_000;
 
@@ -29,6 +31,12 @@ impl Pacing {
     #[inline]
     pub fn window_bytes(&self) -> u32 {
         self.window
+    }
+
+    /// The most that is sent without asking for an acknowledgement.
+    #[inline]
+    pub fn stride_bytes(&self) -> u32 {
+        self.window / STRIDES
     }
 
     /// Packets are under way. Returns when to repeat them.
