@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use crate::Gid;
 
 const NEXT_HEADER_TRANSPORT: u8 = 0x1b;
+pub(crate) const DO_NOT_FRAGMENT: u8 = 0x40;
 const PROTOCOL_UDP: u8 = 17;
 pub const IPV4_HEADER_BYTES: usize = 20;
 pub const UDP_HEADER_BYTES: usize = 8;
@@ -53,7 +54,6 @@ impl GlobalRoute {
         let mut bytes = [0; Self::BYTES];
         let header = &mut bytes[Self::BYTES - IPV4_HEADER_BYTES..];
         let [high, low] = (udp_bytes + IPV4_HEADER_BYTES as u16).to_be_bytes();
-        let do_not_fragment = 0x40;
         header[..10].copy_from_slice(&[
             0x45,
             self.traffic_class,
@@ -61,7 +61,7 @@ impl GlobalRoute {
             low,
             0,
             0,
-            do_not_fragment,
+            DO_NOT_FRAGMENT,
             0,
             self.hop_limit,
             PROTOCOL_UDP,

@@ -85,7 +85,7 @@ impl Class {
     /// The size of all its headers, which every segment of a long message repeats.
     pub fn data_offset(self) -> usize {
         match self {
-            Self::SUBNET_ADMINISTRATION => 56,
+            Self::SUBNET_ADMINISTRATION => crate::sa::DATA_OFFSET,
             _ if self.has_oui() => 40,
             Self::PERFORMANCE | Self::BASEBOARD => Self::LATEST_DATA_OFFSET,
             _ if self.is_subnet_management() || self.has_rmpp() => Self::LATEST_DATA_OFFSET,

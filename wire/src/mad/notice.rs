@@ -41,17 +41,6 @@ layout! {
         details: [u8; 54] = (80, 432),
     }
 
-    /// A notice as a report of subnet administration carries it.
-    pub struct ReportedNotice[80] {
-        notice: Notice = (0, 512),
-        issuer_gid: Gid = (512, 128),
-    }
-
-    /// The details of traps 64 to 67.
-    pub struct GidDetails[54] {
-        gid: Gid = (48, 128),
-    }
-
     /// The details of trap 128.
     pub struct LinkStateDetails[54] {
         switch_lid: Lid = (0, 16),
@@ -99,7 +88,7 @@ layout! {
     }
 }
 
-attributes!(Notice = 0x0002, ReportedNotice = 0x0002);
+attributes!(Notice = 0x0002);
 
 impl Notice {
     pub fn generic(

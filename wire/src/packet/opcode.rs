@@ -53,6 +53,16 @@ impl Kind {
     }
 
     #[inline]
+    pub fn is_send(self) -> bool {
+        self < WriteFirst || self.invalidates()
+    }
+
+    #[inline]
+    pub fn completes_a_receive(self) -> bool {
+        self.has_immediate() || self.is_send() && self.ends_message()
+    }
+
+    #[inline]
     pub fn begins_message(self) -> bool {
         !self.is_middle()
             && !matches!(

@@ -5,13 +5,12 @@
 
 use super::crc::{self, IdentificationSolver};
 use super::{CRC_BYTES, Envelope, PacketError};
-use crate::grh::{IPV4_HEADER_BYTES, UDP_HEADER_BYTES};
+use crate::grh::{DO_NOT_FRAGMENT, IPV4_HEADER_BYTES, UDP_HEADER_BYTES};
 
 /// From the start of the IPv4 identification to the end of the envelope.
 const FROM_IDENTIFICATION: usize = IPV4_HEADER_BYTES - 4 + UDP_HEADER_BYTES;
 /// The byte of the base transport header that switches may change, and that counts as all ones.
 const CONGESTION_FLAGS: usize = 4;
-const DO_NOT_FRAGMENT: u8 = 0x40;
 
 static IDENTIFICATION_TERMS: [[u32; 256]; 2] =
     [crc::terms(FROM_IDENTIFICATION as isize), crc::terms(FROM_IDENTIFICATION as isize - 1)];

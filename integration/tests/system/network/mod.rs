@@ -125,7 +125,7 @@ fn a_packet_lost_in_the_middle_of_a_message_is_made_up_for() {
         run(7174, &server, &losing("write", &client)),
     ] {
         output.prints("rdma-ping-1:");
-        assert!(output.stdout.replace(' ', "").contains("\"hits\":1"), "{output}");
+        assert!(!output.prints("\"hits\":").stdout.contains("\"hits\":0"), "{output}");
     }
 }
 

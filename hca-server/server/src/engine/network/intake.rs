@@ -7,6 +7,7 @@ use std::{mem, thread};
 use quinn_udp::{BATCH_SIZE, RecvMeta};
 use softib_ipc::memory::clock;
 use softib_runtime::Binding;
+use softib_wire::packet::Kind;
 
 use super::Network;
 use super::attendance::Ban;
@@ -24,8 +25,8 @@ const VIGIL: u64 = 100_000;
 const GLANCES: u32 = 6;
 /// A yield this long, in nanoseconds, has given a time slice to somebody who does not yield.
 const LONG_YIELD: u64 = 300_000;
-/// So many bytes at one look are a stream, which is better off on the listener's processor.
-const STREAM_BYTES: usize = 16 << 10;
+/// So many bytes at one look, with those that its reads ask for, are a stream, which is better off on the listener's processor.
+const STREAM_BYTES: usize = 8 << 10;
 
 pub struct Intake {
     buffer: Vec<u8>,
@@ -37,7 +38,7 @@ impl Intake {
         Self { buffer: vec![0; RECEIVES * RECEIVE_BYTES], gate: Gate::new(binding) }
     }
 
-    /// Hands what has come to its queue pairs. Returns its bytes, unless nothing has.
+    /// Hands what has come to its queue pairs. Returns its bytes, unless nothing was admitted.
     fn take(&mut self, network: &Network, worker: &mut Worker<'_>) -> Option<usize> {
         let mut metas = [RecvMeta::default(); RECEIVES];
         let mut rooms = self.buffer.chunks_mut(RECEIVE_BYTES).map(IoSliceMut::new);
@@ -52,7 +53,11 @@ impl Intake {
         }
         drop(world);
         frames.chunk_by(belong_together).for_each(|run| hand_over(worker, run));
-        Some(metas[..count].iter().map(|meta| meta.len).sum())
+        let bytes = |Frame { headers, payloads, .. }: &Frame<'_>| match headers.opcode.kind {
+            Kind::ReadRequest => headers.length as usize,
+            _ => payloads.bytes() as usize,
+        };
+        frames.iter().map(bytes).reduce(usize::saturating_add)
     }
 }
 
@@ -83,8 +88,7 @@ pub fn listen(network: &Network, worker: &mut Worker<'_>) {
     loop {
         // A client that is fed from its own processor yields at once, and lets this thread run.
         worker.tools.bench.desk = worker.crew.board.local_desk().0;
-        let is_left_to_engines = attendance.covered_until(clock::now()).is_some();
-        let has_taken = !is_left_to_engines && lock(intake).take(network, worker).is_some();
+        let has_taken = lock(intake).take(network, worker).is_some();
         let now = clock::now();
         worker.keep_time(now);
         let has_worked = worker.give_turn();

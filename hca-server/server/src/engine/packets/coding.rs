@@ -2,7 +2,7 @@
 
 use softib_hca_protocol::QueuePairKind;
 use softib_hca_protocol::queues::{ATOMIC_BYTES, SendFlags, SendHeader, SendOpcode};
-use softib_transport::{Answer, Burst, Operation, Rejection, Target, packets_for};
+use softib_transport::{Answer, Burst, Rejection, Target, packets_for};
 use softib_wire::Qpn;
 use softib_wire::packet::{Headers, Kind, Opcode, Syndrome, Transport};
 
@@ -70,11 +70,9 @@ pub fn request_headers(
     } else {
         (header.compare_or_add, 0)
     };
-    let completes_a_receive =
-        kind.has_immediate() || last && request.operation() == Operation::Send;
     Headers {
         opcode: Opcode { kind, ..common.opcode },
-        solicited: completes_a_receive && header.flags.contains(SendFlags::SOLICITED),
+        solicited: kind.completes_a_receive() && header.flags.contains(SendFlags::SOLICITED),
         shared_queue: header.destination.0,
         address: target.address,
         key: target.key,
@@ -96,8 +94,8 @@ pub fn read_request(Frame { headers, payloads, .. }: &Frame<'_>, mtu: u32) -> (R
         Kind::FetchAndAdd => SendOpcode::FetchAndAdd,
         Kind::AtomicWrite => SendOpcode::AtomicWrite,
         _ if kind.invalidates() => SendOpcode::SendWithInvalidate,
-        _ if kind < Kind::WriteFirst && kind.has_immediate() => SendOpcode::SendWithImmediate,
-        _ if kind < Kind::WriteFirst => SendOpcode::Send,
+        _ if kind.is_send() && kind.has_immediate() => SendOpcode::SendWithImmediate,
+        _ if kind.is_send() => SendOpcode::Send,
         _ if kind.has_immediate() => SendOpcode::WriteWithImmediate,
         _ => SendOpcode::Write,
     };

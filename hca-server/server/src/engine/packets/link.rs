@@ -140,7 +140,7 @@ fn operation_of(kind: Kind) -> Operations {
         Kind::Acknowledge => Operations::ACKNOWLEDGE,
         Kind::AtomicAcknowledge | Kind::CompareAndSwap | Kind::FetchAndAdd => Operations::ATOMIC,
         _ if kind == Kind::ReadRequest || kind.is_answer() => Operations::READ,
-        _ if kind < Kind::WriteFirst || kind.invalidates() => Operations::SEND,
+        _ if kind.is_send() => Operations::SEND,
         _ => Operations::WRITE,
     }
 }

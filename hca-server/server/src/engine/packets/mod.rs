@@ -90,16 +90,11 @@ impl Frame<'_> {
     /// The rest of a train from the packet `psn` on, if that is one of its later packets.
     #[inline]
     pub fn rest_from(&self, psn: Psn) -> Option<Self> {
-        let (Payloads { packets, count, part }, before) =
-            (&self.payloads, psn.since(self.headers.psn));
-        (1..*count).contains(&before).then(|| {
-            let rest = &packets[packets.len() / *count as usize * before as usize..];
-            Self {
-                headers: Headers { psn, ..self.headers },
-                payloads: Payloads::new(rest, count - before, part.clone()),
-                way: Rc::clone(&self.way),
-                label: self.label,
-            }
+        Some(Self {
+            payloads: self.payloads.after(psn.since(self.headers.psn))?,
+            headers: Headers { psn, ..self.headers },
+            way: Rc::clone(&self.way),
+            label: self.label,
         })
     }
 }
@@ -120,6 +115,15 @@ impl<'a> Payloads<'a> {
     #[inline]
     pub fn count(&self) -> u32 {
         self.count
+    }
+
+    /// Those after the first `skipped`, if that leaves some and not all.
+    #[inline]
+    fn after(&self, skipped: u32) -> Option<Self> {
+        (1..self.count).contains(&skipped).then(|| {
+            let rest = &self.packets[self.packets.len() / self.count as usize * skipped as usize..];
+            Self::new(rest, self.count - skipped, self.part.clone())
+        })
     }
 
     /// The length of all together.
@@ -156,5 +160,24 @@ impl<'a> Arrivals<'a> {
 
     pub fn are_taken(&self) -> bool {
         self.cursor.get().frame == self.frames.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rest_of_a_train_has_the_later_payloads() {
+        let cells = b"<ab><cd><ef>".map(Cell::new);
+        let payloads = Payloads::new(&cells, 3, 1..3);
+        let rest = |skipped| {
+            let rest = payloads.after(skipped)?;
+            let mut bytes = vec![0; rest.bytes() as usize];
+            rest.spans().try_fold(&mut bytes[..], |room, span| span.read_mapped(room))?;
+            String::from_utf8(bytes).ok()
+        };
+        let expected = [None, Some("cdef".into()), Some("ef".into()), None, None];
+        assert_eq!([0, 1, 2, 3, Psn::MASK].map(rest), expected);
     }
 }

@@ -92,7 +92,7 @@ impl<'a> Batch<'a> {
                 end,
             )?
         {
-            self.count_violation(why, end.ports.first().copied())?;
+            self.count_violation(why, end.ports.first().copied(), frame.payloads.count())?;
             self.plan.discard = Some((why, 0));
             return Ok(());
         }
@@ -180,9 +180,12 @@ impl<'a> Batch<'a> {
             return Ok(());
         }
         self.bench.departures.truncate(laid_out);
+        // A program may act on a receive at once, so its sender hears of it first, even unasked.
+        let is_owed =
+            frame.headers.wants_acknowledgement || frame.headers.opcode.kind.completes_a_receive();
         match reply {
             _ if frame.headers.opcode.transport == Transport::UnreliableConnection => Ok(()),
-            Reply::Answer(Answer::Acknowledge(_)) if !frame.headers.wants_acknowledgement => Ok(()),
+            Reply::Answer(Answer::Acknowledge(_)) if !is_owed => Ok(()),
             Reply::Answer(answer) => self.transmit_answer(
                 &way_back,
                 Headers { message_number, ..common },

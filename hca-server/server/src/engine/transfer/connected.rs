@@ -239,7 +239,8 @@ impl<'a> Batch<'a> {
     pub(in crate::engine) fn arm_timer(&mut self) {
         if self.plan.sender.requester.in_flight() > 0 {
             let (mut policy, now) = (self.policy(false), self.now());
-            if self.way.as_ref().is_some_and(|way| way.leaves_fabric()) {
+            let way = self.way.as_ref().or(self.peer.as_ref().map(|peer| &peer.way_back));
+            if way.is_some_and(|way| way.leaves_fabric()) {
                 policy.timeout = policy.timeout.map(|timeout| timeout * TIMEOUTS_ON_A_NETWORK);
                 self.plan.wake_at = Some(self.recollection.pacing.awaiting(now));
                 self.bench.uses_network = true;

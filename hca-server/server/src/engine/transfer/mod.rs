@@ -150,7 +150,7 @@ impl<'a> Batch<'a> {
         why: Discard,
         port: Option<PortId>,
     ) -> Planning<()> {
-        self.count_violation(why, port)?;
+        self.count_violation(why, port, 1)?;
         // Later packets are dropped because the first was.
         let is_first = self.arrivals.is_some()
             || arrival.request.position == self.plan.sender.requester.oldest();
@@ -160,14 +160,15 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn count_violation(&self, why: Discard, port: Option<PortId>) -> Planning<()> {
+    fn count_violation(&self, why: Discard, port: Option<PortId>, packets: u32) -> Planning<()> {
         let counter = match why {
             Discard::Partition { .. } => Counter::PKeyViolations,
             Discard::QueueKey { .. } => Counter::QKeyViolations,
             _ => return Ok(()),
         };
         self.alone()?;
-        port.and_then(|port| self.world.subnet.port(port)).inspect(|port| port.count(counter, 1));
+        port.and_then(|port| self.world.subnet.port(port))
+            .inspect(|port| port.count(counter, packets.into()));
         Ok(())
     }
 
