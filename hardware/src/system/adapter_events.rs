@@ -73,7 +73,8 @@ unsafe fn describe(event: *const ibv_async_event) -> Option<AdapterEvent> {
             PortActive | PortError | LidChanged | PKeyChanged | ManagerChanged
             | ClientReregister | GidChanged => Subject::Port(element.port_num as u8),
             AdapterFatal => Subject::Adapter,
-            AdapterAdded | AdapterRemoved | LenderGone => return None,
+            // The other kinds are SoftIB's own.
+            _ => return None,
         };
         Some(AdapterEvent { kind, subject })
     }

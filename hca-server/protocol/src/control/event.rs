@@ -7,6 +7,7 @@ use super::{Object, ObjectKind};
 
 numbered! {
     /// Those below 64 are `ibv_event_type`. An end-to-end context has a queue pair's events.
+    #[non_exhaustive]
     pub enum EventKind {
         CompletionQueueError = 0 => "completion queue error",
         QueuePairFatal = 1 => "queue pair fatal error",
