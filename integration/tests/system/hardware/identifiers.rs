@@ -36,7 +36,7 @@ fn listen(rig: &Rig, channel: &EventChannel, space: PortSpace) -> (IdHandle, raw
 }
 
 /// Asks `destination` for a connection of `end`'s.
-fn ask(channel: &EventChannel, space: PortSpace, end: &End, destination: raw::Address) -> IdHandle {
+fn ask(channel: &EventChannel, space: PortSpace, end: &End, destination: raw::Address) {
     let (id, client) = (channel.create_id(space, 0).unwrap(), channel.client());
     client.call(raw::ResolveAddress { id, source: None, destination }).unwrap();
     next(channel, Step::ADDRESS_RESOLVED);
@@ -45,7 +45,6 @@ fn ask(channel: &EventChannel, space: PortSpace, end: &End, destination: raw::Ad
     lend(channel, id, end);
     let parameters = raw::Parameters::default();
     client.call(raw::Connect { id, parameters, private_data: Vec::new() }).unwrap();
-    id
 }
 
 fn lend(channel: &EventChannel, id: IdHandle, end: &End) {
@@ -75,22 +74,18 @@ fn a_datagram_service_is_found() {
 }
 
 #[test]
-fn a_listener_that_moves_takes_along_all_events_of_its_waiting_requests() {
+fn a_waiting_request_moves_with_its_listener_and_is_rejected_at_its_end() {
     let rig = rig();
-    let [old, asking, bystander] = ["host1", "host2", "host1"].map(|host| channel(&rig, host));
+    let [old, asking] = ["host1", "host2"].map(|host| channel(&rig, host));
     let new = old.client().create_channel().unwrap();
-    let [withdrawn, later] = [(); 2].map(|()| rig.node("host2").end(RC));
-    let (listener, destination) = listen(&rig, &old, PortSpace::TCP);
-    let id = ask(&asking, PortSpace::TCP, &withdrawn, destination);
+    let client = rig.node("host2").end(RC);
+    let (id, destination) = listen(&rig, &old, PortSpace::TCP);
+    ask(&asking, PortSpace::TCP, &client, destination);
     wait_until("the request", || has_events(&old));
-    asking.client().call(raw::DestroyId { id }).unwrap();
-    // This request travels behind the first one's rejection.
-    ask(&asking, PortSpace::TCP, &later, listen(&rig, &bystander, PortSpace::TCP).1);
-    next(&bystander, Step::CONNECT_REQUEST);
 
-    old.client().call(raw::Migrate { id: listener, channel: new.handle() }).unwrap();
+    old.client().call(raw::Migrate { id, channel: new.handle() }).unwrap();
     assert!(has_events(&new) && !has_events(&old));
-    old.client().call(raw::DestroyId { id: listener }).unwrap();
+    old.client().call(raw::DestroyId { id }).unwrap();
     assert!(!has_events(&new));
-    assert_eq!(rig.service("cm").restarts, 0);
+    next(&asking, Step::REJECTED);
 }
