@@ -1,6 +1,6 @@
 //! The programs of `ibverbs-utils`.
 
-use softib_integration::{Fabric, pair, run};
+use softib_integration::{Fabric, Output, pair, run, wait_until};
 
 #[test]
 fn ibv_devices_and_ibv_devinfo_describe_the_adapter() {
@@ -36,11 +36,27 @@ fn pingpongs_poll_or_sleep_on_every_transport() {
     }
 }
 
+/// What both ends printed, unless the program has lost a race of its own. Its server sends without
+/// waiting for the client to reach RTR. If that takes half a second, the send fails unnoticed and
+/// both ends wait for ever.
+fn xrc_pingpong(options: &str) -> Option<[Output; 2]> {
+    let (fabric, command) = (Fabric::start(""), format!("ibv_xsrq_pingpong -n 100 {options}"));
+    let server = fabric.exec("host1", &command).spawn();
+    fabric.wait_for_listener("18515");
+    let mut client = fabric.exec("host2", &command).arg("host1").spawn();
+    let sent_too_early =
+        || fabric.explanations().iter().any(|it| it.text.contains("is not ready to receive"));
+    wait_until("the client to end", || !client.is_running() || sent_too_early());
+    (!client.is_running()).then(|| [client.succeeds(), server.succeeds()])
+}
+
 #[test]
 fn the_xrc_pingpong_polls_or_sleeps() {
     for options in ["", "-e"] {
-        let output = pair("", format!("ibv_xsrq_pingpong -n 100 {options}")).succeeds();
-        assert_eq!((output.stdout + &output.stderr).matches("success").count(), 2);
+        let ends = (0..5).find_map(|_| xrc_pingpong(options));
+        for output in ends.expect("the client was never ready in time") {
+            output.prints("success");
+        }
     }
 }
 

@@ -106,8 +106,8 @@ fn the_mads_and_transports_of_stock_programs_are_decoded() {
                   for test in uc ud; do \
                       ibv_${test}_pingpong -n 1 -s 1024 & softib wait 18515; \
                       softib exec host2 -- ibv_${test}_pingpong -n 1 -s 1024 host1; wait $!; done; \
-                  ibv_xsrq_pingpong -n 1 & softib wait 18515; \
-                  softib exec host2 -- ibv_xsrq_pingpong -n 1 host1; wait $!";
+                  ib_send_lat -c XRC -n 5 -s 9000 & softib wait 18515; \
+                  softib exec host2 -- ib_send_lat -c XRC -n 5 -s 9000 host1; wait $!";
     let sandbox = Sandbox::new();
     sandbox.softib("run --isolate --capture packets.pcap -- sh -ec").arg(script).succeeds();
     let packets = dissect(&sandbox, ["infiniband.bth.opcode", "infiniband.mad.mgmtclass"]);
