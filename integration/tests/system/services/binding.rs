@@ -8,11 +8,15 @@ fn in_namespace(script: &str) -> Output {
 
 #[test]
 fn two_fabrics_exchange_checked_messages_over_udp() {
+    // The client's fabric outlasts the server, whose last send it may yet have to acknowledge.
     let output = in_namespace(
-        "softib run --link roce --bind 127.0.0.2 --allow 127.0.0.0/24 -- ibv_rc_pingpong -g 1 -c -e -n 20 &
-         softib wait 18515
-         softib run --link roce --bind 127.0.0.3 -- ibv_rc_pingpong -g 1 -c -e -n 20 127.0.0.2
-         wait $!",
+        r#"pingpong='ibv_rc_pingpong -g 1 -c -e -n 20'
+        softib run --link roce --bind 127.0.0.2 --allow 127.0.0.0/24 -- \
+            sh -ec "trap ': >served' EXIT; $pingpong" &
+        softib wait 18515
+        softib run --link roce --bind 127.0.0.3 -- \
+            sh -ec "$pingpong 127.0.0.2; until [ -e served ]; do sleep 0.01; done"
+        wait $!"#,
     );
     assert!(output.status.success() && !output.stdout.contains("invalid data"), "{output}");
     output.prints("GID ::ffff:127.0.0.2").prints("GID ::ffff:127.0.0.3").prints("20 iters in");
