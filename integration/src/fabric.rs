@@ -84,7 +84,15 @@ impl Fabric {
         }
     }
 
-    /// The same, with `--device`.
+    /// The same, with these lines as its configuration file.
+    #[track_caller]
+    pub fn configured(lines: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("version = 1\n{lines}\n")).unwrap();
+        Self::for_this_process(["--config", file.path().to_str().unwrap()])
+    }
+
+    /// As [`for_this_process`](Self::for_this_process), with `--device`.
     #[track_caller]
     pub fn on_device(device: &str, options: impl Words) -> Self {
         match device {

@@ -1,12 +1,26 @@
 //! CM packets from a sender that is not the CM server.
 
-use softib_mad_protocol::{Expect, Outgoing, Ports, Registration, Role};
+use softib_mad_protocol::{Client, Expect, Outgoing, Ports, Registration, Role};
 use softib_sdk::cm::raw::{DestroyId, EventKind, PortSpace};
 use softib_wire::cm::{IpHeader, Message, Packet, Request};
 use softib_wire::mad::{Class, Mad};
-use softib_wire::{Layout, Qpn};
+use softib_wire::{Layout, Lid, Qpn};
 
 use super::rig::*;
+
+/// Sends from `host2` to the port with `lid`, and returns once the packet has been delivered.
+fn sender(rig: &Rig, lid: Lid) -> impl Fn(Mad) {
+    let broker = rig.sdk.location().broker_socket();
+    let mads = Client::connect(&broker, rig.host("host2").index()).unwrap();
+    let port = mads.find_port(None, 1).unwrap();
+    let registration = Registration::new(Ports::One(port), Class::COMMUNICATION, Role::REQUESTER);
+    let agent = mads.register(&registration).unwrap().agent;
+    let address = softib_mad_protocol::Address::general_services(port, lid);
+    move |mad| {
+        mads.send_all([Outgoing::new(agent, address, Expect::Nothing, mad)]).unwrap();
+        mads.statistics(None).unwrap();
+    }
+}
 
 #[test]
 fn malformed_packets_are_dropped_or_rejected_and_the_server_goes_on() {
@@ -14,12 +28,7 @@ fn malformed_packets_are_dropped_or_rejected_and_the_server_goes_on() {
     let (server, client) = rig.server_and_client();
     let id = client.id();
     let path = client.resolve(id, rig.address("host1", PORT)).path;
-    let mads = rig.mads("host2");
-    let port = mads.find_port(None, 1).unwrap();
-    let registration = Registration::new(Ports::One(port), Class::COMMUNICATION, Role::REQUESTER);
-    let agent = mads.register(&registration).unwrap().agent;
-    let address = softib_mad_protocol::Address::general_services(port, path.remote_lid);
-    let send = |mad| mads.send_all([Outgoing::new(agent, address, Expect::Nothing, mad)]).unwrap();
+    let send = sender(&rig, path.remote_lid);
 
     let (service, primary) = (PortSpace::TCP.service(PORT), path.describe());
     let request = Request { local_id: 0xbad, service, primary, mtu: 7, ..Request::default() };
@@ -40,7 +49,6 @@ fn malformed_packets_are_dropped_or_rejected_and_the_server_goes_on() {
         mad.0[24..].fill(filler);
         send(mad);
     }
-    mads.statistics(None).unwrap();
 
     let accepted = client.establish(id, &server, 5);
     drop(client);
@@ -50,18 +58,12 @@ fn malformed_packets_are_dropped_or_rejected_and_the_server_goes_on() {
 
 #[test]
 fn connections_that_linger_stay_within_their_quota() {
-    let sandbox = softib_integration::Sandbox::as_own_user();
-    let config = sandbox.write("fabric.toml", "version = 1\n[quotas]\nconnections = 2\n");
-    let rig = Rig::new(&format!("--config {config}"));
+    let rig = Rig::with_quota(2);
     let (server, client) = rig.server_and_client();
     let details = client.resolve(client.id(), rig.address("host1", PORT));
     let (path, [from, to]) =
         (details.path, [details.local, details.remote].map(|it| it.socket().unwrap()));
-    let mads = rig.mads("host2");
-    let port = mads.find_port(None, 1).unwrap();
-    let registration = Registration::new(Ports::One(port), Class::COMMUNICATION, Role::REQUESTER);
-    let agent = mads.register(&registration).unwrap().agent;
-    let address = softib_mad_protocol::Address::general_services(port, path.remote_lid);
+    let send = sender(&rig, path.remote_lid);
     let mut request = Request {
         service: PortSpace::TCP.service(PORT),
         primary: path.describe(),
@@ -76,8 +78,7 @@ fn connections_that_linger_stay_within_their_quota() {
     for number in [1, 2, 3, 1, 2] {
         let request =
             Request { local_id: 0xbad0 + number, local_queue_pair: Qpn(number), ..request };
-        let mad = Packet { transaction: 1, message: Message::Request(request) }.emit();
-        mads.send_all([Outgoing::new(agent, address, Expect::Nothing, mad)]).unwrap();
+        send(Packet { transaction: 1, message: Message::Request(request) }.emit());
         let event = server.expect(EventKind::CONNECT_REQUEST);
         assert_eq!(event.parameters.queue_pair, Qpn(number));
         server.call(DestroyId { id: event.id }).unwrap();

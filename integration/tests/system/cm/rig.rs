@@ -17,7 +17,16 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(options: &str) -> Self {
-        let fabric = softib_integration::Fabric::for_this_process(options);
+        Self::of(softib_integration::Fabric::for_this_process(options))
+    }
+
+    /// Each process may have so many connections.
+    pub fn with_quota(connections: u32) -> Self {
+        let quota = format!("[quotas]\nconnections = {connections}");
+        Self::of(softib_integration::Fabric::configured(&quota))
+    }
+
+    fn of(fabric: softib_integration::Fabric) -> Self {
         Self { sdk: softib_sdk::Fabric::at(Location::at(fabric.directory())).unwrap(), fabric }
     }
 
@@ -42,12 +51,6 @@ impl Rig {
 
     pub fn subnet(&self) -> softib_subnet::Subnet {
         softib_subnet::Subnet::open(self.sdk.location().subnet().unwrap()).unwrap()
-    }
-
-    /// A MAD client on `host`.
-    pub fn mads(&self, host: &str) -> softib_mad_protocol::Client {
-        let broker = self.sdk.location().broker_socket();
-        softib_mad_protocol::Client::connect(&broker, self.host(host).index()).unwrap()
     }
 }
 

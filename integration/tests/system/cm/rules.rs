@@ -302,9 +302,7 @@ fn a_path_can_be_given_and_an_alternate_loaded() {
 
 #[test]
 fn a_process_has_a_quota() {
-    let sandbox = softib_integration::Sandbox::as_own_user();
-    let config = sandbox.write("fabric.toml", "version = 1\n[quotas]\nconnections = 2\n");
-    let rig = Rig::new(&format!("--config {config}"));
+    let rig = Rig::with_quota(2);
     let end = rig.end("host1");
     let [id, _] = [end.id(), end.id()];
     assert_eq!(refusal(rig.end("host1").0.create_id(PortSpace::TCP, 0)).errno(), Errno::NOMEM);
@@ -315,9 +313,7 @@ fn a_process_has_a_quota() {
 
 #[test]
 fn a_process_cannot_heap_up_events_over_its_identifiers() {
-    let sandbox = softib_integration::Sandbox::as_own_user();
-    let config = sandbox.write("fabric.toml", "version = 1\n[quotas]\nconnections = 2\n");
-    let rig = Rig::new(&format!("--config {config}"));
+    let rig = Rig::with_quota(2);
     let end = rig.end("host1");
     let ids = [end.id(), end.id()];
     let destination = address("192.0.2.1:1");

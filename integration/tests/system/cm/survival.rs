@@ -4,13 +4,23 @@ use std::collections::HashSet;
 use std::thread;
 
 use softib_integration::{Fabric, Signal, wait_until};
-
 use softib_sdk::cm::raw::*;
 use softib_sdk::cm::{Connection, Listener};
-use softib_tap::{Effect, HostAim, Rule};
+use softib_tap::{Effect, HostAim, Rule, Tap};
 use softib_wire::mad::Class;
 
 use super::rig::*;
+
+/// The number of the rule that [`lose`] adds.
+const LOSS: u32 = 1;
+
+fn lose(rig: &Rig, class: Class, percent: u64) -> Tap {
+    let (tap, mut loss) =
+        (rig.sdk.location().tap().unwrap(), Rule::new(Effect::Drop, HostAim::Any));
+    (loss.chance, loss.mad_class) = ((percent << 32) / 100, u16::from(class.0) + 1);
+    assert!(tap.add(LOSS, &loss, []));
+    tap
+}
 
 #[test]
 fn connections_come_up_once_each_when_a_fifth_of_the_packets_are_lost() {
@@ -18,10 +28,7 @@ fn connections_come_up_once_each_when_a_fifth_of_the_packets_are_lost() {
     let rig = Rig::new("--seed 1");
     let (server, client) = rig.server_and_client();
     let ids: Vec<_> = (0..COUNT).map(|_| client.routed(rig.address("host1", PORT))).collect();
-    let (tap, mut loss) =
-        (rig.sdk.location().tap().unwrap(), Rule::new(Effect::Drop, HostAim::Any));
-    (loss.chance, loss.mad_class) = ((1 << 32) / 5, u16::from(Class::COMMUNICATION.0) + 1);
-    assert!(tap.add(1, &loss, []));
+    let tap = lose(&rig, Class::COMMUNICATION, 20);
     (1..).zip(&ids).for_each(|(number, &id)| client.connect(id, number, b"").unwrap());
 
     thread::scope(|scope| {
@@ -42,17 +49,14 @@ fn connections_come_up_once_each_when_a_fifth_of_the_packets_are_lost() {
         }
     });
     assert_eq!((server.0.try_next().unwrap(), client.0.try_next().unwrap()), (None, None));
-    assert!(tap.tally(1).unwrap().hits > 0, "nothing was lost");
+    assert!(tap.tally(LOSS).unwrap().hits > 0, "nothing was lost");
 }
 
 #[test]
 fn a_route_keeps_its_timeout_when_the_server_is_killed() {
     let rig = Rig::new("--sm none");
     let _opensm = start_opensm(&rig);
-    let (tap, mut loss) =
-        (rig.sdk.location().tap().unwrap(), Rule::new(Effect::Drop, HostAim::Any));
-    (loss.chance, loss.mad_class) = (1 << 32, u16::from(Class::SUBNET_ADMINISTRATION.0) + 1);
-    assert!(tap.add(1, &loss, []));
+    let tap = lose(&rig, Class::SUBNET_ADMINISTRATION, 100);
     let client = rig.end("host2");
     let (id, destination) = (client.id(), rig.address("host1", PORT));
     client.call(ResolveAddress { id, source: None, destination }).unwrap();
@@ -61,20 +65,17 @@ fn a_route_keeps_its_timeout_when_the_server_is_killed() {
     rig.kill("cm");
 
     // The questions of both processes are repeated, each four times a second.
-    let lost = || tap.tally(1).unwrap().hits;
+    let lost = || tap.tally(LOSS).unwrap().hits;
     let enough = lost() + 24;
     wait_until("more repeats than librdmacm's usual 2 s allow", || lost() >= enough);
-    tap.remove(1);
+    tap.remove(LOSS);
     client.expect(EventKind::ROUTE_RESOLVED);
 }
 
 #[test]
 fn a_process_cannot_heap_up_questions_to_the_administrator() {
     let rig = Rig::new("");
-    let (tap, mut loss) =
-        (rig.sdk.location().tap().unwrap(), Rule::new(Effect::Drop, HostAim::Any));
-    (loss.chance, loss.mad_class) = (1 << 32, u16::from(Class::SUBNET_ADMINISTRATION.0) + 1);
-    assert!(tap.add(1, &loss, []));
+    let tap = lose(&rig, Class::SUBNET_ADMINISTRATION, 100);
     let mut destination = rig.address("host1", 0);
     let mut ask = |end: &End, port| {
         destination.set_port(port);
@@ -90,7 +91,7 @@ fn a_process_cannot_heap_up_questions_to_the_administrator() {
     assert!(matches!(refused, Refusal::Exhausted { limit: 4096, .. }), "{refused}");
 
     ask(&other, PORT).unwrap();
-    tap.remove(1);
+    tap.remove(LOSS);
     other.expect(EventKind::ADDRESS_RESOLVED);
     other.expect(EventKind::ROUTE_RESOLVED);
     wait_until("the flooder to be served again", || ask(&flooder, PORT).is_ok());

@@ -91,9 +91,6 @@ fn qp1_answers_each_request_once_while_the_servers_are_killed() {
 
 #[test]
 fn the_adapters_limits_leave_qp1_alone() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let limits =
-        "version = 1\n[limits]\nwork_requests = 256\ninline_bytes = 64\ncompletion_entries = 16\n";
-    std::fs::write(&file, limits).unwrap();
-    Asker::new(&Fabric::for_this_process(["--config", file.path().to_str().unwrap()])).ask(1);
+    let limits = "[limits]\nwork_requests = 256\ninline_bytes = 64\ncompletion_entries = 16";
+    Asker::new(&Fabric::configured(limits)).ask(1);
 }

@@ -72,9 +72,7 @@ impl Rig {
 
     /// With these lines as its configuration file.
     pub fn configured(lines: &str) -> Self {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, format!("version = 1\n{lines}\n")).unwrap();
-        Self::new(["--config", file.path().to_str().unwrap()])
+        Self::of(softib_integration::Fabric::configured(lines))
     }
 
     /// With active ports and no subnet manager, so that only the test changes the subnet.
