@@ -88,7 +88,9 @@ pub fn listen(network: &Network, worker: &mut Worker<'_>) {
     loop {
         // A client that is fed from its own processor yields at once, and lets this thread run.
         worker.tools.bench.desk = worker.crew.board.local_desk().0;
-        let has_taken = lock(intake).take(network, worker).is_some();
+        // One acknowledgement would be enough to draw an engine's whole stream to this thread.
+        let is_left_to_engines = attendance.covered_until(clock::now()).is_some();
+        let has_taken = !is_left_to_engines && lock(intake).take(network, worker).is_some();
         let now = clock::now();
         worker.keep_time(now);
         let has_worked = worker.give_turn();
