@@ -85,8 +85,8 @@ pub struct Bench {
     /// The batch's packets, and the way that they all take.
     pub departures: Vec<Departure>,
     pub leaving_by: Option<Rc<Way>>,
-    /// Whether a batch has sent to the network, or waits for it, since the engine last asked.
-    pub uses_network: bool,
+    /// If a batch has used the network since the engine last asked, its bytes that are under way.
+    pub on_network: Option<u32>,
     /// The time of the last timer that was set for kept packets.
     pub next_delivery: u64,
     /// What the last batch did.

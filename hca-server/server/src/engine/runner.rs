@@ -52,7 +52,7 @@ impl Runner<'_> {
                 last_work = now;
                 self.pace.note(self.worker.tools.bench.effort, now);
                 // What looks like a spare processor may be the one that the listener needs.
-                if !self.worker.tools.bench.uses_network {
+                if self.worker.tools.bench.on_network.is_none() {
                     self.load.note_turn(self.worker.crew, now);
                 }
             }
@@ -71,7 +71,8 @@ impl Runner<'_> {
                 && self.desk.sleep_soon.swap(0, Relaxed) != 0;
             if self.offer.is_open() {
                 self.watch();
-            } else if sleeps_soon || !has_worked && now - last_work > LINGER {
+            } else if sleeps_soon || !has_worked && now - last_work > LINGER && !self.keeps_vigil()
+            {
                 self.sleep();
             } else {
                 self.step_aside();
@@ -150,6 +151,10 @@ impl Runner<'_> {
         self.attendant
             .as_mut()
             .is_some_and(|attendant| attendant.look(&mut self.worker, !has_worked, now))
+    }
+
+    fn keeps_vigil(&self) -> bool {
+        self.attendant.as_ref().is_some_and(Attendant::keeps_vigil)
     }
 
     #[inline]

@@ -13,7 +13,7 @@ const PATIENCE: u64 = 1_000_000;
 /// The bounds of a ban, in nanoseconds.
 const BANS: (u64, u64) = (2_000_000, 1_000_000_000);
 /// A failure within so many nanoseconds of the end of a ban makes the next one longer.
-const PROBATION: u64 = 20_000_000;
+const PROBATION: u64 = 3 * PATIENCE;
 
 /// Keeps something from being tried for a while after it has failed.
 #[derive(Default)]

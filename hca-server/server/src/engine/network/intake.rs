@@ -93,7 +93,7 @@ pub fn listen(network: &Network, worker: &mut Worker<'_>) {
         let has_taken = !is_left_to_engines && lock(intake).take(network, worker).is_some();
         let now = clock::now();
         worker.keep_time(now);
-        let has_worked = worker.give_turn();
+        worker.give_turn();
         if has_taken {
             last_packet = now;
         }
@@ -104,11 +104,11 @@ pub fn listen(network: &Network, worker: &mut Worker<'_>) {
             let until = worker.rest().map_or(until, |timer| timer.min(until));
             thread::park_timeout(clock::until(until));
         } else if now - last_packet < VIGIL && !vigil_ban.holds(now) {
-            if !has_taken && !has_worked {
-                thread::yield_now();
-                if clock::now() - now > LONG_YIELD {
-                    vigil_ban.impose(clock::now());
-                }
+            // Also in a stream, which an engine on this processor may be sending.
+            let before = clock::now();
+            thread::yield_now();
+            if clock::now() - before > LONG_YIELD {
+                vigil_ban.impose(clock::now());
             }
         } else {
             socket.wait(worker.rest().map(clock::until));
@@ -134,10 +134,11 @@ impl<'a> Attendant<'a> {
     /// Looks at the socket if the engine has lately used the network. Tells whether anything came.
     pub fn look(&mut self, worker: &mut Worker<'_>, is_idle: bool, now: u64) -> bool {
         let Network { intake, attendance, .. } = self.network;
-        let uses_network = mem::take(&mut worker.tools.bench.uses_network);
-        let takes_over = mem::take(&mut self.was_rung) && uses_network;
-        if uses_network && !attendance.ban.holds(now) {
-            self.vigil = Some(now + VIGIL);
+        let under_way = worker.tools.bench.on_network.take();
+        let takes_over = mem::take(&mut self.was_rung) && under_way.is_some();
+        if let Some(bytes) = under_way.filter(|_| !attendance.ban.holds(now)) {
+            // A peer takes about a nanosecond a byte before it acknowledges them.
+            self.vigil = Some(now + VIGIL + u64::from(bytes));
         }
         if !self.vigil.is_some_and(|end| now < end && attendance.attend(self.desk, takes_over, now))
         {
@@ -154,6 +155,10 @@ impl<'a> Attendant<'a> {
             attendance.ban.impose(now);
         }
         true
+    }
+
+    pub fn keeps_vigil(&self) -> bool {
+        self.vigil.is_some()
     }
 
     /// Gives the socket back to the listener.

@@ -167,7 +167,7 @@ pub fn dispatch(world: &World, tools: &mut Tools, is_alone: bool) {
     }
     match &world.link.network {
         Some(Network { socket, .. }) if way.leaves_fabric() && !world.link.is_tapped() => {
-            bench.uses_network = true;
+            bench.on_network.get_or_insert(0);
             socket.send(world, &way, bytes, bench.departures.iter().flat_map(Departure::places));
         }
         _ => {

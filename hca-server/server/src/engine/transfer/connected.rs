@@ -243,7 +243,8 @@ impl<'a> Batch<'a> {
             if way.is_some_and(|way| way.leaves_fabric()) {
                 policy.timeout = policy.timeout.map(|timeout| timeout * TIMEOUTS_ON_A_NETWORK);
                 self.plan.wake_at = Some(self.recollection.pacing.awaiting(now));
-                self.bench.uses_network = true;
+                let packets = self.plan.sender.requester.in_flight();
+                self.bench.on_network = Some(packets.saturating_mul(self.link.row.mtu().bytes()));
             }
             self.plan.sender.requester.arm_timer(&policy, || now);
         }
