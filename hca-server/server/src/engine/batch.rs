@@ -340,6 +340,12 @@ impl<'a> Batch<'a> {
         self.now
     }
 
+    /// The way of what the batch sends, be that requests or answers.
+    #[inline]
+    pub fn way_out(&self) -> Option<&Rc<Way>> {
+        self.way.as_ref().or(self.peer.as_ref().map(|peer| &peer.way_back))
+    }
+
     /// Goes on only if this batch runs alone.
     #[inline]
     pub fn alone(&self) -> Planning<()> {

@@ -174,7 +174,7 @@ impl Batch<'_> {
 
     fn ends(&self) -> String {
         let (world, link, from) = (self.world, &self.link.row, name(self.world, self.pair));
-        let way = self.way.as_ref().or(self.peer.as_ref().map(|peer| &peer.way_back));
+        let way = self.way_out();
         let end = way.and_then(|way| way.end.as_ref().ok());
         let is_there = |pair: &&Pair| {
             link.destination.0 > 1 && end.is_none_or(|end| end.node == pair.row.node)

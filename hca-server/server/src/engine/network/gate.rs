@@ -2,11 +2,10 @@
 
 use std::cell::Cell;
 use std::net::SocketAddr;
-use std::rc::Rc;
 
 use softib_ipc::memory::clock;
 use softib_runtime::Binding;
-use softib_wire::packet::{Headers, ROCE_PORT, Sealer};
+use softib_wire::packet::{Headers, Sealer};
 
 use crate::engine::packets::{Frame, Label, Payloads, count_fault};
 use crate::engine::way::{Way, Ways};
@@ -106,11 +105,8 @@ struct Tapping<'a> {
 impl Tapping<'_> {
     /// Shows a packet to the tap, and tells whether it gets through.
     #[inline]
-    fn spares(&self, way: &Rc<Way>, headers: &Headers, packet: &mut [u8]) -> bool {
+    fn spares(&self, way: &Way, headers: &Headers, packet: &mut [u8]) -> bool {
         let (world, Some(now)) = (self.world, self.now) else { return true };
-        if world.link.tap.is_capturing() {
-            way.envelope(&world.subnet, ROCE_PORT).seal(packet);
-        }
         let verdict = world.link.observe(world, way, headers, packet, &FOREIGN, now);
         let port = way.end.as_ref().ok().and_then(|end| end.ports.first().copied());
         count_fault(world, &verdict, port).is_none()

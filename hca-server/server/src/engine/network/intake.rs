@@ -25,7 +25,8 @@ const VIGIL: u64 = 100_000;
 const GLANCES: u32 = 6;
 /// A yield this long, in nanoseconds, has given a time slice to somebody who does not yield.
 const LONG_YIELD: u64 = 300_000;
-/// So many bytes at one look, with those that its reads ask for, are a stream, which is better off on the listener's processor.
+/// So many bytes at one look, with those that its reads ask for, are a stream, which is better
+/// off on the listener's processor.
 const STREAM_BYTES: usize = 8 << 10;
 
 pub struct Intake {

@@ -71,7 +71,7 @@ impl Link {
         self.kept.load(Relaxed) > MOST_KEPT || self.tap.is_backed_up(Feed::Data, now)
     }
 
-    /// Shows a sealed packet to the tap.
+    /// Shows a packet to the tap. For a capture it is sealed, before any fault corrupts it.
     pub fn observe(
         &self,
         world: &World,
@@ -103,6 +103,9 @@ impl Link {
             },
             attempt: label.attempt.into(),
         };
+        if self.tap.is_capturing() {
+            way.envelope(&world.subnet, ROCE_PORT).seal(packet);
+        }
         let verdict = self.tap.judge(&seen, now);
         if verdict.corrupted_by.is_some() {
             packet[packet.len() - 5] ^= 1;
@@ -185,9 +188,6 @@ pub fn dispatch(world: &World, tools: &mut Tools, is_alone: bool) {
 /// Lets the tap have its way with a packet, and keeps what is left of it.
 fn post(world: &World, way: &Way, departure: &Departure, packet: &mut [u8]) {
     let (link, Departure { headers, label, .. }, now) = (&world.link, departure, clock::now());
-    if link.tap.is_capturing() {
-        way.envelope(&world.subnet, ROCE_PORT).seal(packet);
-    }
     let verdict = link.observe(world, way, headers, packet, label, now);
     let lost = match way.arrive(departure.payload) {
         Ok(end) => count_fault(world, &verdict, end.ports.first().copied()),

@@ -27,7 +27,6 @@ use super::memory::Span;
 use super::way::Way;
 
 /// A packet or a train whose payload is in place, and whose headers and CRC are still to be written.
-#[derive(Clone)]
 pub struct Departure {
     /// The first packet's, as is the label.
     pub headers: Headers,

@@ -239,8 +239,7 @@ impl<'a> Batch<'a> {
     pub(in crate::engine) fn arm_timer(&mut self) {
         if self.plan.sender.requester.in_flight() > 0 {
             let (mut policy, now) = (self.policy(false), self.now());
-            let way = self.way.as_ref().or(self.peer.as_ref().map(|peer| &peer.way_back));
-            if way.is_some_and(|way| way.leaves_fabric()) {
+            if self.way_out().is_some_and(|way| way.leaves_fabric()) {
                 policy.timeout = policy.timeout.map(|timeout| timeout * TIMEOUTS_ON_A_NETWORK);
                 self.plan.wake_at = Some(self.recollection.pacing.awaiting(now));
                 let packets = self.plan.sender.requester.in_flight();
