@@ -34,6 +34,8 @@ struct End {
     completions: CompletionQueue,
     queue_pair: QueuePair,
     region: Region,
+    /// A bind holds its window only until it completes, and the invalidation comes later.
+    window: Window,
 }
 
 impl End {
@@ -43,7 +45,8 @@ impl End {
         let queue_pair = builder.sends(DEPTH, PIECES).receives(DEPTH, PIECES).build()?;
         let rights = Access::LOCAL_WRITE | Access::REMOTE | Access::WINDOW_BIND;
         let region = domain.region(16 << 10, rights)?;
-        Ok(Self { context: context.clone(), domain, completions, queue_pair, region })
+        let window = domain.window(WindowKind::Type2)?;
+        Ok(Self { context: context.clone(), domain, completions, queue_pair, region, window })
     }
 
     fn connect(&self, peer: &Self) -> Result<()> {
@@ -69,9 +72,8 @@ impl End {
         }
         requests.push(Request::write_with_immediate(part(9000), remote, 2));
         if self.queue_pair.kind() == QueuePairKind::ReliableConnected {
-            let (window, key) =
-                (self.domain.window(WindowKind::Type2)?, self.domain.reserve_key(2)?);
-            let (bind, opened) = window.bind(part(64), Access::REMOTE_WRITE)?;
+            let key = self.domain.reserve_key(2)?;
+            let (bind, opened) = self.window.bind(part(64), Access::REMOTE_WRITE)?;
             let (register, _) =
                 key.register(&[self.context.allocate(4096)?], 0, Access::LOCAL_WRITE)?;
             requests.extend([
