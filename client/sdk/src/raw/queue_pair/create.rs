@@ -205,6 +205,7 @@ impl Parts {
             sends: request.domain.zip(self.sends.map(send_ring).map(Mutex::new)),
             receives: self.receives.map(Mutex::new),
             known_state: AtomicU8::new(QueuePairState::Reset as u8),
+            resets: 0.into(),
             refusals: Refusals::new(context.host(), Some(created.number)),
             created,
             kind: request.kind,

@@ -2,8 +2,8 @@
 
 mod create;
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, Mutex};
 
 pub use create::{QueuePairOptions, Receives};
@@ -29,6 +29,7 @@ struct Shared {
     receives: Option<Mutex<ReceiveRing>>,
     /// The state when last set or asked for. A borrower may have moved it on since.
     known_state: AtomicU8,
+    resets: AtomicU32,
     refusals: Refusals,
     created: CreatedQueuePair,
     kind: QueuePairKind,
@@ -108,6 +109,12 @@ impl QueuePair {
         self.0.destroy()
     }
 
+    /// How often it is known to have moved to RESET.
+    #[inline]
+    pub(crate) fn resets(&self) -> u32 {
+        self.0.resets.load(Relaxed)
+    }
+
     /// What dropping the last clone does, whether or not this is the last.
     pub(crate) fn end(&self) {
         self.0.end();
@@ -148,6 +155,7 @@ impl Shared {
     fn learn_state(&self, state: QueuePairState) {
         let before = self.known_state.swap(state as u8, Relaxed);
         if state == QueuePairState::Reset && before != state as u8 {
+            self.resets.fetch_add(1, Relaxed);
             self.purge();
             self.sends.iter().for_each(|(_, ring)| lock(ring).reset());
         }

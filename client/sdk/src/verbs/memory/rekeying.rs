@@ -3,12 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use softib_hca_protocol::Object;
+use softib_hca_protocol::{
+    Object, ObjectKind, QueryRegion, QueryWindow, RegionHandle, WindowHandle,
+};
 
 use super::Slice;
 use super::backing::AreaList;
 use crate::raw::lock;
-use crate::{Context, ProtectionDomain, Resource};
+use crate::{Context, ProtectionDomain, Resource, Result};
 
 /// The byte of a key that its holder chooses.
 const TAG: u32 = 0xff;
@@ -81,6 +83,29 @@ impl Changeable {
         state.issued = state.issued & !TAG | state.issued.wrapping_add(1) & TAG;
         Rekeying { subject: self.clone(), target: Arc::new(target), new_key: state.issued }
     }
+
+    fn ask_for_key(&self) -> Result<u32> {
+        let (context, Object { kind, handle }) = (self.domain.context().raw(), self.object);
+        Ok(match kind {
+            ObjectKind::Window => {
+                context.call(QueryWindow { window: WindowHandle(handle) })?.remote_key
+            }
+            _ => context.call(QueryRegion { region: RegionHandle(handle) })?.local_key,
+        })
+    }
+}
+
+impl State {
+    fn place_of(&self, target: &Arc<Target>) -> Option<usize> {
+        self.targets.iter().position(|held| Arc::ptr_eq(&held.target, target))
+    }
+
+    /// Notes that the change at `place` can no longer run, and tells when it was posted.
+    fn close(&mut self, place: usize) -> u64 {
+        self.clock += 1;
+        self.targets[place].completed = Some(self.clock);
+        self.targets[place].posted
+    }
 }
 
 impl Drop for Changeable {
@@ -115,21 +140,33 @@ impl Rekeying {
 
     pub(crate) fn completed(&self, succeeded: bool) {
         let mut state = lock(&self.subject.state);
-        let place = state.targets.iter().position(|held| Arc::ptr_eq(&held.target, &self.target));
+        let Some(place) = state.place_of(&self.target) else { return };
         if succeeded {
             state.confirmed = self.new_key;
-            state.clock += 1;
-            let now = state.clock;
-            if let Some(held) = place.map(|place| &mut state.targets[place]) {
-                held.completed = Some(now);
-                let posted = held.posted;
-                state
-                    .targets
-                    .retain(|other| other.completed.is_none_or(|completed| completed > posted));
-            }
+            let posted = state.close(place);
+            state
+                .targets
+                .retain(|other| other.completed.is_none_or(|completed| completed > posted));
         } else {
             state.expected = state.confirmed;
-            place.map(|place| state.targets.remove(place));
+            state.targets.remove(place);
+        }
+    }
+}
+
+impl Drop for Rekeying {
+    /// If it was posted and has no completion, its queue pair was reset or destroyed. Only the
+    /// adapter knows whether it ran before that, so its target stays, and so do the earlier ones.
+    fn drop(&mut self) {
+        let mut state = lock(&self.subject.state);
+        let place = state.place_of(&self.target);
+        let Some(place) = place.filter(|&place| state.targets[place].completed.is_none()) else {
+            return;
+        };
+        state.close(place);
+        state.confirmed = self.subject.ask_for_key().unwrap_or(state.confirmed);
+        if state.expected == self.new_key {
+            state.expected = state.confirmed;
         }
     }
 }

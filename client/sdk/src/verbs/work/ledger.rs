@@ -28,6 +28,8 @@ pub(crate) struct Book {
     /// Earlier receives: those of a shared queue can complete in any order.
     overtaken: FxHashMap<u32, Entry>,
     next: u32,
+    /// The queue pair's count of resets at the last post.
+    resets: u32,
 }
 
 #[derive(Debug)]
@@ -96,6 +98,17 @@ impl Book {
     pub fn clear(&mut self) {
         self.entries.clear();
         self.overtaken.clear();
+    }
+
+    /// After a reset through the raw layer, no later completion may vouch for a change of keys.
+    #[inline]
+    pub(super) fn note_resets(&mut self, resets: u32) {
+        if std::mem::replace(&mut self.resets, resets) != resets {
+            let companions = self.entries.iter_mut().map(|entry| &mut entry.companion);
+            for companion in companions.filter(|it| matches!(it, Companion::Rekeying(_))) {
+                *companion = Companion::None;
+            }
+        }
     }
 
     #[inline]

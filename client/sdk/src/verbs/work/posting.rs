@@ -43,6 +43,7 @@ pub fn post_sends<'a>(
     requests: impl IntoIterator<Item = Request<'a>>,
 ) -> Result<usize, Rejected<Request<'a>>> {
     let mut book = ledger.open();
+    book.note_resets(queue_pair.resets());
     let (mut batch, mut posted) = (queue_pair.sends(), 0);
     for request in requests {
         let header = SendHeader { id: ledger.next_ticket(&mut book), ..request.header };
