@@ -7,6 +7,8 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use softib_hca_protocol::queues::Desk;
 use softib_ipc::memory::{clock, futex};
 
+use super::agenda::Task;
+use super::lock;
 use super::network::{Attendant, Network};
 use super::pace::Pace;
 use super::spare::{Load, Offer, Watch};
@@ -142,6 +144,9 @@ impl Runner<'_> {
             self.next_sweep = now + SWEEP_INTERVAL;
             let (world, agenda) = (self.worker.crew.share(), &mut self.worker.tools.bench.agenda);
             world.clients.iter().for_each(|client| client.hear(|slot| agenda.add(slot)));
+            lock(&world.unannounced)
+                .drain()
+                .for_each(|queue| agenda.later(Task::Announce(queue), now));
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use softib_hca_protocol::QueuePairState;
 use softib_hca_protocol::queues::{Abilities, Discard, DoorbellPage, Pending, Placement, Ring};
 use softib_ipc::memory::{SharedMemory, View};
@@ -20,7 +20,7 @@ use softib_wire::{Gid, Lid, Qpn};
 use super::network::Pacing;
 use super::packets::Link;
 use super::queues::Completions;
-use super::{Parts, Process};
+use super::{Parts, Process, lock};
 use crate::state::{Context, NUMBERS, QueuePair, Receiver, Sender, SharedQueue, State, StoredRing};
 
 /// Objects by the index of their rows.
@@ -140,6 +140,8 @@ pub struct World {
     pub(super) groups: FxHashMap<Gid, Vec<(u32, Lid)>>,
     /// Held from an atomic's read until its write.
     pub(super) atomics: CachePadded<Mutex<()>>,
+    /// Completion queues whose channel had no room for an event, and for which no timer runs.
+    pub(super) unannounced: Mutex<FxHashSet<u32>>,
     segments: Slots<Segment>,
     changed: View<Pending>,
 }
@@ -162,6 +164,7 @@ impl World {
             shared_receives: Slots::default(),
             groups: FxHashMap::default(),
             atomics: CachePadded::default(),
+            unannounced: Mutex::default(),
             segments: Slots::default(),
             changed,
         }
@@ -252,8 +255,8 @@ impl World {
             let row = self.state.completion_queues.get(key)?;
             Some(Completions::new(key, row, self.ring(row.context, &row.ring)?))
         });
-        if let Some(queue) = &queue {
-            queue.catch_up(self);
+        if queue.as_ref().is_some_and(|queue| queue.catch_up(self).is_some()) {
+            lock(&self.unannounced).insert(index);
         }
         self.completions.replace(index, queue);
     }
