@@ -58,22 +58,16 @@ impl Gate {
                 self.sealer.take_if(|sealer| *sealer.envelope() != envelope);
                 let sealer = self.sealer.get_or_insert_with(|| Sealer::new(envelope));
                 sealer.check(first, place).map_err(|why| refuse(&why)).ok()?;
-                let mut train = Train { passed: 0, taken: 1 };
-                if tap.spares(&way, &headers, first) {
-                    train.passed = 1;
-                    for next in rest.chunks_exact_mut(size) {
-                        if !headers.is_followed_by(first, train.taken, next)
-                            || sealer.check(next, place.wrapping_add(train.taken as u16)).is_err()
-                        {
-                            break;
-                        }
-                        train.taken += 1;
-                        if !tap.spares(&way, &headers, next) {
-                            break;
-                        }
-                        train.passed += 1;
-                    }
-                }
+                let followers = rest.chunks_exact_mut(size);
+                let train = Train::behind(
+                    &headers,
+                    first,
+                    followers,
+                    |packet, number| {
+                        sealer.check(packet, place.wrapping_add(number as u16)).is_ok()
+                    },
+                    |packet| tap.spares(&way, &headers, packet),
+                );
                 ways.count(&way, train.taken.into(), u64::from(train.taken) * size as u64);
                 Some((train, headers, payload, way))
             };
@@ -94,6 +88,33 @@ impl Gate {
 struct Train {
     passed: u32,
     taken: u32,
+}
+
+impl Train {
+    /// Takes the packets that continue `first`, for as long as they are intact and spared.
+    #[inline]
+    fn behind<'p>(
+        headers: &Headers,
+        first: &mut [u8],
+        followers: impl Iterator<Item = &'p mut [u8]>,
+        mut is_intact: impl FnMut(&[u8], u32) -> bool,
+        is_spared: impl Fn(&mut [u8]) -> bool,
+    ) -> Self {
+        if !is_spared(first) {
+            return Self { passed: 0, taken: 1 };
+        }
+        let mut passed = 1;
+        for next in followers {
+            if !headers.is_followed_by(first, passed, next) || !is_intact(next, passed) {
+                break;
+            }
+            if !is_spared(next) {
+                return Self { passed, taken: passed + 1 };
+            }
+            passed += 1;
+        }
+        Self { passed, taken: passed }
+    }
 }
 
 struct Tapping<'a> {
