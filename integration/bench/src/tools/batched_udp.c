@@ -25,27 +25,17 @@ static double now(void)
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static int send_for_a_second(int end, const struct sockaddr_in *place, int size)
+static int send_for_a_second(int end, const struct sockaddr_in *place, int size, int offloads)
 {
-    if (setsockopt(end, SOL_UDP, UDP_SEGMENT, &size, sizeof size) ||
-        connect(end, (const struct sockaddr *)place, sizeof *place))
-        return 1;
-    for (double start = now(); now() < start + 1;)
-        if (send(end, bytes, RUN_BYTES / size * size, 0) < 0)
-            return 1;
-    return 0;
-}
-
-static int send_singly_for_a_second(int end, const struct sockaddr_in *place, int size)
-{
-    struct iovec piece = {bytes, size};
+    struct iovec piece = {bytes, offloads ? RUN_BYTES / size * size : size};
     struct mmsghdr batch[SENDS] = {0};
     for (int i = 0; i < SENDS; i++)
         batch[i].msg_hdr = (struct msghdr){.msg_iov = &piece, .msg_iovlen = 1};
-    if (connect(end, (const struct sockaddr *)place, sizeof *place))
+    if ((offloads && setsockopt(end, SOL_UDP, UDP_SEGMENT, &size, sizeof size)) ||
+        connect(end, (const struct sockaddr *)place, sizeof *place))
         return 1;
     for (double start = now(); now() < start + 1;)
-        if (sendmmsg(end, batch, SENDS, 0) < 0)
+        if (sendmmsg(end, batch, offloads ? 1 : SENDS, 0) < 0)
             return 1;
     return 0;
 }
@@ -79,9 +69,8 @@ int main(int count, char **words)
 {
     struct sockaddr_in place = {AF_INET, htons(PORT), {inet_addr("10.77.0.1")}, {0}};
     int end = socket(AF_INET, SOCK_DGRAM, 0);
-    int failed = count != 3                   ? receive_until_silence(end, &place)
-                 : strcmp(words[1], "offload") ? send_singly_for_a_second(end, &place, atoi(words[2]))
-                                               : send_for_a_second(end, &place, atoi(words[2]));
+    int failed = count == 3 ? send_for_a_second(end, &place, atoi(words[2]), !strcmp(words[1], "offload"))
+                            : receive_until_silence(end, &place);
     if (failed)
         perror("batched_udp");
     return failed;
