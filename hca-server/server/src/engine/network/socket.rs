@@ -1,12 +1,17 @@
 //! The UDP socket, and how packets share its system calls.
 
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
+use arrayvec::ArrayVec;
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessage, MsgFlags, SockaddrStorage, sendmsg};
+use quinn_udp::{RecvMeta, UdpSocketState};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use softib_subnet::Counter;
 use softib_wire::packet::{ROCE_PORT, Sealer};
@@ -22,6 +27,8 @@ const SOCKET_BUFFER_BYTES: usize = 8 << 20;
 pub struct Socket {
     socket: UdpSocket,
     offloads: UdpSocketState,
+    /// How many packets one system call can send.
+    longest_run: AtomicUsize,
 }
 
 impl Socket {
@@ -38,7 +45,7 @@ impl Socket {
         let offloads = UdpSocketState::new((&socket).into())?;
         offloads.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER_BYTES)?;
         offloads.set_send_buffer_size((&socket).into(), SOCKET_BUFFER_BYTES)?;
-        Ok(Self { socket, offloads })
+        Ok(Self { socket, longest_run: offloads.max_gso_segments().into(), offloads })
     }
 
     /// Seals and sends packets that lie one after the other in `bytes`. Each run of packets of one
@@ -54,7 +61,7 @@ impl Socket {
             SocketAddr::new(way.path.route.destination_gid.address(), ROCE_PORT),
             packets.peekable(),
         );
-        let most = self.offloads.max_gso_segments();
+        let most = self.longest_run.load(Relaxed);
         let mut sealer = Sealer::new(way.envelope(&world.subnet, ROCE_PORT));
         while let Some(mut run) = packets.next() {
             let (size, mut count) = (run.len(), 1);
@@ -69,15 +76,10 @@ impl Socket {
                 sealer.seal(&mut bytes[next.clone()], count as u16);
                 (run.end, count) = (next.end, count + 1);
             }
-            let transmit = Transmit {
-                destination,
-                ecn: None,
-                contents: &bytes[run],
-                segment_size: (count > 1).then_some(size),
-                src_ip: None,
-            };
             // A full buffer loses packets, as a full switch would.
-            if let Err(error) = self.offloads.try_send((&self.socket).into(), &transmit) {
+            if let Err(error) =
+                self.send_run(destination, way.path.route.traffic_class, &bytes[run], size)
+            {
                 world
                     .subnet
                     .port(way.source)
@@ -87,6 +89,30 @@ impl Socket {
                 }
             }
         }
+    }
+
+    fn send_run(
+        &self,
+        destination: SocketAddr,
+        traffic_class: u8,
+        run: &[u8],
+        packet_bytes: usize,
+    ) -> io::Result<()> {
+        let (segment, wide_class) = (packet_bytes as u16, traffic_class.into());
+        let (is_segmented, mut options) = (run.len() > packet_bytes, ArrayVec::<_, 2>::new());
+        options.extend(is_segmented.then_some(ControlMessage::UdpGsoSegments(&segment)));
+        options.extend((traffic_class != 0).then_some(match destination {
+            SocketAddr::V4(_) => ControlMessage::Ipv4Tos(&traffic_class),
+            SocketAddr::V6(_) => ControlMessage::Ipv6TClass(&wide_class),
+        }));
+        let (socket, destination) = (self.socket.as_raw_fd(), SockaddrStorage::from(destination));
+        let sent =
+            sendmsg(socket, &[IoSlice::new(run)], &options, MsgFlags::empty(), Some(&destination));
+        // Only such a failure tells that the interface cannot segment.
+        if is_segmented && matches!(sent, Err(Errno::EIO | Errno::EINVAL)) {
+            self.longest_run.store(1, Relaxed);
+        }
+        Ok(sent.map(drop)?)
     }
 
     /// Tells how many of the rooms it has filled, unless nothing has come.
