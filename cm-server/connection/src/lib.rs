@@ -55,6 +55,13 @@ impl State {
         use State::*;
         matches!(self, RequestReceived | ReplySent | ReplyReceived | Established)
     }
+
+    /// Whether the peer may count on this connection until it hears otherwise.
+    pub fn concerns_peer(self) -> bool {
+        use State::*;
+        self.holds_queue_pairs()
+            || matches!(self, RequestSent | DisconnectSent | DisconnectReceived)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, num_enum::FromPrimitive)]

@@ -44,4 +44,5 @@ softib_ipc::calls! {
     LeaveMulticast -> u32,
 
     ListListeners -> Vec<Listener>,
+    IsQuiet -> bool,
 }

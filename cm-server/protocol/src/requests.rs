@@ -225,6 +225,10 @@ messages! {
         pub space: PortSpace,
         pub address: Address,
     }
+
+    /// Whether every connection of the fabric is over, as far as its peer needs to be told.
+    #[derive(Copy)]
+    pub struct IsQuiet;
 }
 
 impl ListListeners {

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::fs;
 use std::net::{IpAddr, Ipv6Addr};
 
-use softib_cm_protocol::{Call, ConnectionManager, ListListeners, Listener};
-use softib_ipc::channel::Connection;
+use softib_cm_protocol::{ListListeners, Listener};
 use softib_runtime::{Host, Location};
 use softib_supervisor::processes;
+
+use crate::connection_manager;
 
 const STATE_LISTENING: &str = "0A";
 
@@ -30,12 +31,8 @@ pub fn in_family(fabric: &Location, host: &Host, root: u32) -> bool {
 
 /// Nobody listens through a connection manager that cannot be asked.
 fn rdma(fabric: &Location, host: Option<&Host>, port: Option<u16>) -> Vec<Listener> {
-    let ask = || {
-        let manager = Connection::<ConnectionManager>::connect(&fabric.broker_socket(), 0).ok()?;
-        let request = ListListeners { host: host.map(|host| host.index), port };
-        ListListeners::output(manager.call(&request.into()).ok()?.decode().ok()?)
-    };
-    ask().unwrap_or_default()
+    let request = ListListeners { host: host.map(|host| host.index), port };
+    connection_manager::ask(fabric, request).unwrap_or_default()
 }
 
 #[derive(Debug, PartialEq)]

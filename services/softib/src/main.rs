@@ -2,6 +2,7 @@
 
 mod blueprint;
 mod commands;
+mod connection_manager;
 mod dat_registry;
 mod doctor;
 mod explanations;

@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::process::{Signal, WaitOptions, getpid, set_child_subreaper};
+use softib_cm_protocol::IsQuiet;
 use softib_runtime::{Host, Hosts, Location, Logbook};
 use softib_supervisor::{Fabric, Lifetime, OWNER_VARIABLE, processes};
 
 use crate::launch::{self, LaunchError};
 use crate::options::{Design, tell_seed};
 use crate::signals::Signals;
-use crate::{explanations, text};
+use crate::{connection_manager, explanations, text};
 
 /// How long a command may take to end by itself once it has lost its peer or its fabric.
 pub const GRACE: Duration = Duration::from_secs(5);
 const TIME_TO_OBEY_SIGTERM: Duration = Duration::from_secs(2);
+const TIME_TO_DISCONNECT: Duration = Duration::from_secs(2);
 const LONG_SLEEP: Duration = Duration::from_secs(3600);
 const SHORT_SLEEP: Duration = Duration::from_millis(20);
 
@@ -31,6 +33,7 @@ pub struct Session {
     commands: HashMap<u32, Option<ExitStatus>>,
     fabric_lost: Option<Instant>,
     violations_fail: bool,
+    is_on_network: bool,
 }
 
 impl Session {
@@ -38,10 +41,20 @@ impl Session {
         // Orphans become our children, so that we can find and end them.
         set_child_subreaper(Some(getpid()))?;
         let (hosts, violations_fail) = (design.hosts.clone(), design.settings.strict);
+        let is_on_network = design.settings.binding.is_some();
         let fabric = design.start(&Fabric::private_location()?, Lifetime::Private)?;
         let logbook = fabric.location().logbook()?;
         let (signals, commands) = (Signals::take(), HashMap::new());
-        Ok(Self { fabric, hosts, logbook, signals, commands, fabric_lost: None, violations_fail })
+        Ok(Self {
+            fabric,
+            hosts,
+            logbook,
+            signals,
+            commands,
+            fabric_lost: None,
+            violations_fail,
+            is_on_network,
+        })
     }
 
     pub fn location(&self) -> &Location {
@@ -89,6 +102,9 @@ impl Session {
     /// Ends what still runs, says what the logbook knows, and gives the status to exit with.
     pub fn finish(mut self, status: ExitStatus) -> ExitCode {
         self.end_children();
+        if self.is_on_network {
+            self.wait_for_disconnects();
+        }
         if self.violations_fail {
             self.wait_for_last_reports();
         }
@@ -98,6 +114,16 @@ impl Session {
         explanations::summarise(&self.logbook, &self.hosts, failed, self.violations_fail);
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
         if violated && code == 0 { ExitCode::FAILURE } else { ExitCode::from(code as u8) }
+    }
+
+    /// A peer on another machine would wait for ever for a disconnect that went with the fabric.
+    fn wait_for_disconnects(&mut self) {
+        let deadline = Instant::now() + TIME_TO_DISCONNECT;
+        while Instant::now() < deadline
+            && connection_manager::ask(self.location(), IsQuiet) == Some(false)
+        {
+            self.sleep(SHORT_SLEEP);
+        }
     }
 
     /// The HCA server reports a program's leaks when it sees the program off, which it does before

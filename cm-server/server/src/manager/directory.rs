@@ -57,6 +57,7 @@ pub struct Directory {
     deadlines: BTreeSet<(Instant, ConnectionKey)>,
     /// By host, process and communication ID, and so by age.
     lingering: BTreeMap<(u32, u32, u32), ConnectionKey>,
+    concerning_peers: usize,
 }
 
 impl Directory {
@@ -82,6 +83,14 @@ impl Directory {
             self.lingering.remove(&place);
         }
         self.lingering.extend(new.and_then(ConnectionRow::lingering).map(|place| (place, key)));
+        let count = |row: Option<&ConnectionRow>| {
+            usize::from(row.is_some_and(|row| row.connection.state().concerns_peer()))
+        };
+        self.concerning_peers = (self.concerning_peers + count(new)).saturating_sub(count(old));
+    }
+
+    pub fn any_concerns_its_peer(&self) -> bool {
+        self.concerning_peers > 0
     }
 
     pub fn find(&self, name: Name) -> Option<ConnectionKey> {

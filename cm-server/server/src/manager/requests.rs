@@ -64,6 +64,9 @@ impl Manager<'_> {
                 Reply::LeaveMulticast(self.leave_multicast(membership))
             }
             Request::ListListeners(filter) => Reply::ListListeners(self.list_listeners(filter)),
+            Request::IsQuiet(_) => {
+                Reply::IsQuiet(self.outbox.is_empty() && !self.directory.any_concerns_its_peer())
+            }
             _ => return Err(Refusal::Malformed),
         }))
     }
