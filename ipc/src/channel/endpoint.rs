@@ -78,7 +78,6 @@ impl<P: Protocol> Endpoint<P> {
             let seat = seats[&introduction.serial];
             let peer = Peer::open::<P>(introduction, &endpoint.roster, seat)?;
             endpoint.poller.add_peer(&peer)?;
-            peer.republish();
             endpoint.install(peer);
         }
         Ok(endpoint)
@@ -194,11 +193,13 @@ impl<P: Protocol> Endpoint<P> {
         }
     }
 
-    /// On the first call, repeats the turn in which a predecessor died.
+    /// On the first call, shows a predecessor's last replies and repeats the turn in which it died.
+    /// By now the server has recovered its event queues, and replies must come after their events.
     fn resume(&mut self, step: &Step<'_>) -> Option<Incoming<P>> {
         if std::mem::replace(&mut self.has_started, true) {
             return None;
         }
+        self.peers.iter().flatten().for_each(Peer::republish);
         match self.roster.turn_in_progress() {
             Some(Turn::Watched(token)) if !self.poller.is_watching(token) => None,
             turn => self.take_turn(step, turn?),
