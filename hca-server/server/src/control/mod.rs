@@ -98,10 +98,7 @@ impl Server {
                     self.engines.acknowledge_notices();
                     self.take_turn(step, ClientId::NONE, |turn, _| turn.deliver_notices());
                 }
-                Incoming::Ready(_) => {
-                    let ports = self.watch.take_changed();
-                    self.take_turn(step, ClientId::NONE, |turn, _| turn.follow_ports(&ports));
-                }
+                Incoming::Ready(_) => self.follow_ports(step),
                 Incoming::Timeout => self.do_chore(step),
                 Incoming::Shutdown => return,
             }
@@ -126,6 +123,16 @@ impl Server {
     fn welcome(&mut self, step: &Step<'_>, client: ClientId) {
         if let Some(badge) = self.endpoint.badge(client) {
             self.fabric.ledger.clients.set(step, client.index(), &Client::new(badge));
+        }
+        // The watch may be late. A client is to hear of every change to what it first sees, and of
+        // none before.
+        self.follow_ports(step);
+    }
+
+    fn follow_ports(&mut self, step: &Step<'_>) {
+        let ports = self.watch.take_changed();
+        if !ports.is_empty() {
+            self.take_turn(step, ClientId::NONE, |turn, _| turn.follow_ports(&ports));
         }
     }
 
