@@ -100,7 +100,8 @@ mod tests {
     fn verdict(state: char, cpu_time_per_check: Duration) -> Option<Stall> {
         let mut watchdog = Watchdog::default();
         (0..10_000).find_map(|check| {
-            let thread = Stat { state, parent: 1, cpu_time: cpu_time_per_check * check };
+            let thread =
+                Stat { state, parent: 1, cpu_time: cpu_time_per_check * check, is_loading: false };
             watchdog.check(check.min(1).into(), thread)
         })
     }
@@ -123,7 +124,8 @@ mod tests {
     fn a_busy_server_that_keeps_turning_is_left_alone() {
         let mut watchdog = Watchdog::default();
         for check in 0..10_000 {
-            let thread = Stat { state: 'R', parent: 1, cpu_time: CHECK_INTERVAL * check };
+            let thread =
+                Stat { state: 'R', parent: 1, cpu_time: CHECK_INTERVAL * check, is_loading: false };
             assert_eq!(watchdog.check(check.into(), thread), None);
         }
     }

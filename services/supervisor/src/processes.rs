@@ -5,11 +5,13 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, str};
 
 use rustix::process::{Pid, Signal};
 use softib_runtime::Settings;
+
+const TIME_TO_LOAD: Duration = Duration::from_secs(2);
 
 /// A command that starts this binary again, even if its file has been replaced since.
 pub fn this_program() -> Command {
@@ -34,6 +36,8 @@ pub(crate) struct Stat {
     pub(crate) state: char,
     pub(crate) parent: u32,
     pub(crate) cpu_time: Duration,
+    /// It has memory, but no environment in it yet.
+    pub(crate) is_loading: bool,
 }
 
 impl Stat {
@@ -51,6 +55,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)?.try_into().ok()?,
             cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            is_loading: number(20).is_some_and(|bytes| bytes > 0) && number(48) == Some(0),
         })
     }
 }
@@ -91,10 +96,23 @@ pub fn family(root: u32) -> Vec<u32> {
 pub(crate) fn with_variable(variable: &str, value: &OsStr) -> Vec<u32> {
     let wanted = [variable.as_bytes(), b"=", value.as_bytes()].concat();
     let has_it = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/environ"))
-            .is_ok_and(|environment| environment.split(|&byte| byte == 0).any(|it| it == wanted))
+        environment(*pid)
+            .is_some_and(|environment| environment.split(|&byte| byte == 0).any(|it| it == wanted))
     };
     all().filter(has_it).collect()
+}
+
+/// In the middle of `exec` a process shows none, so that is waited for.
+fn environment(pid: u32) -> Option<Vec<u8>> {
+    let read = || fs::read(format!("/proc/{pid}/environ")).ok();
+    let (environment, deadline) = (read()?, Instant::now() + TIME_TO_LOAD);
+    if !environment.is_empty() {
+        return Some(environment);
+    }
+    while Stat::of_main_thread(pid)?.is_loading && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    read()
 }
 
 pub fn id(pid: u32) -> Option<Pid> {
@@ -113,7 +131,10 @@ mod tests {
     #[test]
     fn a_name_may_hold_brackets_and_spaces() {
         let stat = Stat::parse(b"7 (a) R 1 (\xff) T 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0").unwrap();
-        assert_eq!(stat, Stat { state: 'T', parent: 42, cpu_time: Duration::ZERO });
+        assert_eq!(
+            stat,
+            Stat { state: 'T', parent: 42, cpu_time: Duration::ZERO, is_loading: false }
+        );
     }
 
     #[test]
