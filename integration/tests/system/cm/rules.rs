@@ -84,7 +84,14 @@ fn a_queue_pair_that_is_still_connected_is_stale() {
 
     assert_eq!(client.expect(EventKind::DISCONNECTED).id, old);
     client.call(Disconnect { id: old }).unwrap();
-    assert_eq!(server.expect(EventKind::DISCONNECTED).id, accepted);
+    // If the reject was slow, the request has been repeated, and the repeat was no longer stale.
+    let mut event = server.next();
+    if event.kind == EventKind::CONNECT_REQUEST {
+        assert_eq!(event.details.remote, client.call(Query { id: second }).unwrap().local);
+        server.call(DestroyId { id: event.id }).unwrap();
+        event = server.next();
+    }
+    assert_eq!((event.kind, event.id), (EventKind::DISCONNECTED, accepted));
     client.establish(third, &server, 0x77);
 }
 
@@ -197,18 +204,19 @@ fn a_datagram_service_is_looked_up_accepted_or_refused() {
     for link in LINKS {
         let rig = Rig::new(link);
         let (server, client) = (rig.end("host1"), rig.end("host2"));
-        let ask = |data: &[u8]| {
+        let ask = |port: u16, data: &[u8]| {
             let id = client.0.create_id(PortSpace::UDP, 0).unwrap();
-            client.resolve(id, rig.address("host1", PORT));
+            client.resolve(id, rig.address("host1", port));
             client.connect(id, 0, data).unwrap();
         };
-        ask(b"");
+        // At another port, or a late repeat of this lookup would reach the listener below.
+        ask(PORT + 1, b"");
         assert_eq!(client.next().lookup_status(), Some(LookupStatus::UNSUPPORTED));
 
         let id = server.0.create_id(PortSpace::UDP, 0).unwrap();
         server.call(Bind { id, address: rig.address("host1", PORT) }).unwrap();
         server.call(Listen { id, backlog: 0 }).unwrap();
-        ask(&pattern(180));
+        ask(PORT, &pattern(180));
         let request = server.expect(EventKind::CONNECT_REQUEST);
         assert_eq!(request.private_data, pattern(180));
         server.accept(request.id, 0x42, &pattern(136)).unwrap();
@@ -216,7 +224,7 @@ fn a_datagram_service_is_looked_up_accepted_or_refused() {
         assert_eq!((found.parameters.queue_pair.0, found.parameters.qkey.0), (0x42, 0x0123_4567));
         assert_eq!(found.private_data, pattern(136));
 
-        ask(b"");
+        ask(PORT, b"");
         server.call(DestroyId { id: server.expect(EventKind::CONNECT_REQUEST).id }).unwrap();
         assert_eq!(client.next().lookup_status(), Some(LookupStatus::REJECTED));
     }
