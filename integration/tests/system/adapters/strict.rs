@@ -3,6 +3,7 @@
 use softib_integration::{Fabric, Program, Sandbox, pair};
 
 use super::habits;
+use crate::preload::utilities::pingpong;
 
 const ARRIVED: &str = "status 0, the target has 'old'";
 
@@ -65,13 +66,10 @@ fn correct_programs_get_no_report() {
     for habit in ["none", "forward-fenced"] {
         assert_eq!(habits.run("--strict", habit).succeeds().prints(ARRIVED).stderr, "");
     }
-    for command in [
-        "ibv_rc_pingpong -c -n 50",
-        "ibv_ud_pingpong -e -n 50",
-        "ibv_srq_pingpong -n 50",
-        "ib_write_lat -n 50 -F",
-        "ib_send_bw -b -n 200 -s 4096 -F",
-    ] {
+    for command in ["ibv_rc_pingpong -c", "ibv_ud_pingpong -e", "ibv_srq_pingpong"] {
+        pingpong("--strict", command);
+    }
+    for command in ["ib_write_lat -n 50 -F", "ib_send_bw -b -n 200 -s 4096 -F"] {
         pair("--strict", command).succeeds();
     }
 }

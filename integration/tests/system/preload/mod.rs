@@ -7,7 +7,7 @@ mod perftest;
 mod processes;
 pub mod pyverbs;
 mod surroundings;
-mod utilities;
+pub mod utilities;
 
 use softib_integration::Sandbox;
 

@@ -21,11 +21,21 @@ fn ibv_devices_and_ibv_devinfo_describe_the_adapter() {
 
 /// With `-c` a pingpong checks its data, but only prints what it finds wrong.
 #[track_caller]
-fn pingpong(options: &str, command: &str) {
-    let output = pair(options, format!("{command} -n 100")).succeeds();
+pub fn pingpong(options: &str, command: &str) {
+    let mut runs = (0..5).map(|_| pair(options, format!("{command} -n 100")).finish());
+    let output = runs.find(|run| !outlived_its_peer(command, run)).expect("a run ends in time");
+    assert!(output.status.success(), "{output}");
     let both_ends = output.stdout + &output.stderr;
     assert_eq!(both_ends.matches("100 iters in").count(), 2, "{both_ends}");
     assert!(!both_ends.contains("invalid data"), "{both_ends}");
+}
+
+/// A race of `ibv_srq_pingpong`'s own. An end may still send when its peer has counted enough and
+/// left. If it is then held up for half a second, it polls the failures of those sends.
+fn outlived_its_peer(command: &str, run: &Output) -> bool {
+    command.starts_with("ibv_srq_pingpong")
+        && run.stdout.contains("100 iters in")
+        && run.stderr.contains("Failed status transport retry counter exceeded")
 }
 
 #[test]
