@@ -1,5 +1,5 @@
 use serde_json::Value;
-use softib_integration::Sandbox;
+use softib_integration::{Program, Sandbox};
 
 fn verdict<'a>(checks: &'a [Value], name: &str) -> &'a Value {
     &checks.iter().find(|check| check["check"] == name).unwrap()["verdict"]
@@ -42,6 +42,41 @@ fn a_static_program_is_pointed_out_and_still_runs() {
         .succeeds()
         .says("linked statically")
         .says("link it dynamically");
+}
+
+#[test]
+fn a_program_that_gains_privileges_or_has_32_bits_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.softib("doctor su").fails().prints("su is setuid").prints("run a plain copy");
+
+    // A bare ELF header: 32 bits, little-endian, version 1.
+    let mut header = b"\x7fELF\x01\x01\x01".to_vec();
+    header.resize(52, 0);
+    sandbox.write("header", header);
+    sandbox.program("install -m 755 header narrow").succeeds();
+    sandbox.softib("doctor ./narrow").fails().prints("./narrow is a 32-bit program");
+}
+
+/// Runs `script` while an empty file system hides `directory`.
+fn with_hidden(directory: &str, script: &str) -> Program {
+    let script = format!("mount -t tmpfs none {directory}\n{script}");
+    Sandbox::new().program(["unshare", "-Urm", "sh", "-ec", &script])
+}
+
+#[test]
+#[ignore = "needs the right to mount, which some containers withhold"]
+fn a_missing_provider_is_a_problem() {
+    let providers = "/usr/lib/*-linux-gnu/libibverbs";
+    let output = with_hidden(providers, "softib doctor").fails();
+    output.prints("lacks its rxe provider").prints("install ibverbs-providers");
+    with_hidden(providers, "softib run -- ibv_devices").finish().says("lacks its rxe provider");
+}
+
+#[test]
+#[ignore = "needs the right to mount, which some containers withhold"]
+fn a_strict_yama_is_a_warning() {
+    let script = "cd /proc/sys/kernel; mkdir yama; echo 2 >yama/ptrace_scope; softib doctor";
+    with_hidden("/proc/sys/kernel", script).succeeds().prints("ptrace_scope is 2");
 }
 
 #[test]
