@@ -30,6 +30,18 @@ fn a_peer_that_vanishes_exhausts_the_retries() {
 }
 
 #[test]
+fn a_fabric_that_ends_with_its_program_still_disconnects() {
+    let rping = format!("rping -V -C 1 -a {SERVER}");
+    // The third CM packet is the disconnect. Held back, it is sure to leave after the program.
+    let program = format!("softib fault delay by=100ms from=host1 mad-class=7 nth=3; {rping} -c");
+    let client = format!(
+        "ip address add 10.77.0.3/24 dev wire2\n\
+         softib run --link roce --bind 10.77.0.3 -- sh -ec '{program}'"
+    );
+    run(7174, &format!("{rping} -s"), &client).says("server DISCONNECT EVENT");
+}
+
+#[test]
 fn a_link_local_gid_fails_with_an_explanation() {
     for (own, peers) in [(0, 0), (0, 1), (1, 0)] {
         let server = format!("ibv_rc_pingpong -e -g {peers}");

@@ -20,6 +20,16 @@ fn each_crc_is_right_for_the_identification_that_linux_gives() {
 }
 
 #[test]
+fn packets_have_their_address_handle_s_traffic_class() {
+    let sandbox = Sandbox::new();
+    let sniffer = python(&sandbox, include_str!("sniffer.py"));
+    let test = "ib_send_lat -F -x 1 -c UC -n 5 -s 3000 --tclass 104";
+    let server = format!("{sniffer} softib exec host1 -- {test}");
+    let client = format!("ip link set wire2 gso_max_segs 1\n{test} {SERVER}");
+    two_machines(&sandbox, 18515, &server, &client).succeeds().prints("traffic classes: 104\n");
+}
+
+#[test]
 fn a_capture_has_both_directions_with_their_real_addresses() {
     let sandbox = Sandbox::new();
     let rping = format!("rping -C 1 -a {SERVER}");

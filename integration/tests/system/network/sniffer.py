@@ -14,7 +14,7 @@ link.bind(("wire1", IPV4))
 subprocess.run(sys.argv[1:], check=True)
 
 link.setblocking(False)
-identifications = []
+identifications, classes = [], set()
 while True:
     try:
         packet = link.recv(1 << 16)
@@ -25,4 +25,6 @@ while True:
         assert flags == 0x4000, "only don't fragment is to be set"
         assert packet[-4:] == invariant_crc(packet[:-4]), identifications
         identifications.append(identification)
+        classes.add(packet[1])
 print("identifications:", *identifications)
+print("traffic classes:", *sorted(classes))

@@ -3,6 +3,7 @@
 
 use softib_integration::wait_for;
 use softib_sdk::protocol::queues::{KeyProblem, Piece, SendFlags, SendHeader, SendOpcode, Side};
+use softib_sdk::protocol::{AttributeMask, QueryRegion, QueuePairAttributes};
 use softib_sdk::*;
 
 use super::rig::*;
@@ -102,6 +103,38 @@ fn a_failed_bind_leaves_the_window_as_it_was() {
     let (bind, remote) = window.bind(region.slice(..), Access::REMOTE_WRITE).unwrap();
     let _ = (binder.run(bind), writer.run(Request::write(b"next", remote)));
     assert_eq!(region.area().to_vec(), b"next");
+}
+
+/// Posts `request` where it cannot run, and discards it by a reset through the raw layer.
+fn discard(end: &End, request: Request<'_>) {
+    end.modify(Changes::to(QueuePairState::SendQueueDrained)).unwrap();
+    end.post(request).unwrap();
+    let reset = QueuePairAttributes { state: QueuePairState::Reset, ..Default::default() };
+    end.raw().modify(AttributeMask::STATE, &reset).unwrap();
+}
+
+#[test]
+fn a_bind_that_a_reset_discards_leaves_the_window_as_it_was() {
+    let rig = Rig::new("");
+    let [writer, binder] = rig.pair(RC);
+    let window = binder.node.domain.window(WindowKind::Type1).unwrap();
+    let [first, second] = [(); 2].map(|()| binder.node.domain.region(4, BINDABLE).unwrap());
+    let (bind, opened) = window.bind(first.slice(..), Access::REMOTE_WRITE).unwrap();
+    let _ = binder.run(bind);
+    let (bytes, handle) = (first.area().clone(), first.attributes().handle);
+    drop(first);
+
+    discard(&binder, window.bind(second.slice(..), Access::REMOTE_WRITE).unwrap().0);
+    writer.modify(Changes::to(QueuePairState::Reset)).unwrap();
+    connect(&writer, &binder, &PathOptions::default());
+    binder.reaches(&writer);
+    assert_eq!(window.key(), opened.key);
+    let _ = writer.run(Request::write(b"kept", opened));
+    assert_eq!(bytes.to_vec(), b"kept");
+
+    // The next bind lets the first region go.
+    let _ = binder.run(window.unbind());
+    assert!(binder.node.context.raw().call(QueryRegion { region: handle }).is_err());
 }
 
 /// Sends `piece` through the raw layer, and returns the completion's status and cause.
