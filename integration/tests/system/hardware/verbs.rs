@@ -7,6 +7,7 @@ use softib_sdk::*;
 
 use super::rig;
 use crate::sdk::rig::*;
+use crate::sdk::scenarios::members_receive_until_they_leave;
 
 #[test]
 fn what_only_a_simulation_has_is_refused_and_not_advertised() {
@@ -56,28 +57,8 @@ fn a_request_that_the_adapter_is_not_given_fails_in_its_turn() {
 #[test]
 fn a_multicast_group_reaches_its_members_until_they_leave() {
     let rig = rig();
-    let [sender, stayer] = rig.pair(UD);
-    let leaver = rig.node("host2").end(UD);
-    leaver.activate(QKEY).unwrap();
-    let here = sender.endpoint().unwrap();
-    let ((group, _joined), lid) = (group_for(&here), Lid::FIRST_MULTICAST);
-    let address = sender.node.domain.address(here.global_route(group, lid)).unwrap();
-    let send =
-        |word: &[u8]| drop(sender.run(Request::send(word).to(&address, Qpn::MULTICAST, QKEY)));
-    let receive = |member: &End| member.node.succeeded().bytes()[HEADER..].to_vec();
-    let members = [&stayer, &leaver];
-    members.iter().for_each(|member| (0..2).for_each(|_| member.expect_message(HEADER + 4)));
-
-    let [_stays, leaves] = members.map(|member| member.attach(group, lid).unwrap());
-    send(b"both");
-    assert_eq!(members.map(receive), [b"both"; 2]);
-    refused(leaver.raw().destroy(), "in-use");
-    drop(leaves);
-    send(b"one");
-    assert_eq!(receive(&stayer), b"one");
-    let _ = sender.run(sender.datagram(&leaver, b"last", QKEY));
-    assert_eq!(receive(&leaver), b"last");
-    refused(stayer.attach(here.gid, lid), "not-multicast");
+    let (group, _joined) = group_for(&rig.node("host1").end(UD).endpoint().unwrap());
+    members_receive_until_they_leave(&rig, group);
 }
 
 /// Soft-RoCE hears a group through the IP stack, and so only while a socket has joined it.

@@ -15,6 +15,6 @@ mod memory;
 mod ownership;
 mod pages;
 pub mod rig;
-mod scenarios;
+pub mod scenarios;
 mod sharing;
 mod states;

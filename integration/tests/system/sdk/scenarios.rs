@@ -272,11 +272,16 @@ fn a_multicast_member_goes_on_receiving_after_another_has_left() {
         .find(|node| node.is_switch())
         .unwrap()
         .set_multicast_ports(lid, softib_subnet::PortMask([0b110, 0, 0, 0]));
+    members_receive_until_they_leave(&rig, group);
+}
+
+/// The group's packets must be forwarded to both hosts.
+pub fn members_receive_until_they_leave(rig: &Rig, group: Gid) {
     let [sender, stayer] = rig.pair(UD);
     let leaver = rig.node("host2").end(UD);
     leaver.activate(QKEY).unwrap();
-    let address =
-        sender.node.domain.address(sender.endpoint().unwrap().global_route(group, lid)).unwrap();
+    let (here, lid) = (sender.endpoint().unwrap(), Lid::FIRST_MULTICAST);
+    let address = sender.node.domain.address(here.global_route(group, lid)).unwrap();
     let send =
         |word: &[u8]| drop(sender.run(Request::send(word).to(&address, Qpn::MULTICAST, QKEY)));
     let receive = |member: &End| member.node.succeeded().bytes()[HEADER..].to_vec();
@@ -294,7 +299,10 @@ fn a_multicast_member_goes_on_receiving_after_another_has_left() {
     send(b"none");
     members.iter().for_each(|member| drop(sender.run(sender.datagram(member, b"last", QKEY))));
     assert_eq!(members.map(receive), [b"last"; 2]);
-    refused(stayer.attach(group, Lid(1)), "not-multicast");
+    refused(stayer.attach(here.gid, lid), "not-multicast");
+    if is_simulated() {
+        refused(stayer.attach(group, Lid(1)), "not-multicast");
+    }
 }
 
 #[test]
