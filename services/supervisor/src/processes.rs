@@ -36,7 +36,7 @@ pub(crate) struct Stat {
     pub(crate) state: char,
     pub(crate) parent: u32,
     pub(crate) cpu_time: Duration,
-    /// It has memory, but no environment in it yet.
+    /// It has memory, but `exec` has not yet noted where its code starts.
     pub(crate) is_loading: bool,
 }
 
@@ -55,7 +55,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)?.try_into().ok()?,
             cpu_time: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
-            is_loading: number(20).is_some_and(|bytes| bytes > 0) && number(48) == Some(0),
+            is_loading: number(20).is_some_and(|bytes| bytes > 0) && number(23) == Some(0),
         })
     }
 }
@@ -102,17 +102,18 @@ pub(crate) fn with_variable(variable: &str, value: &OsStr) -> Vec<u32> {
     all().filter(has_it).collect()
 }
 
-/// In the middle of `exec` a process shows none, so that is waited for.
+/// An `exec` cuts a reading short, and shows nothing until it has finished, so that is waited for.
 fn environment(pid: u32) -> Option<Vec<u8>> {
     let read = || fs::read(format!("/proc/{pid}/environ")).ok();
-    let (environment, deadline) = (read()?, Instant::now() + TIME_TO_LOAD);
-    if !environment.is_empty() {
-        return Some(environment);
-    }
-    while Stat::of_main_thread(pid)?.is_loading && Instant::now() < deadline {
+    let deadline = Instant::now() + TIME_TO_LOAD;
+    loop {
+        let environment = read()?;
+        let is_settled = !Stat::of_main_thread(pid)?.is_loading && read()? == environment;
+        if is_settled || Instant::now() > deadline {
+            return Some(environment);
+        }
         std::thread::sleep(Duration::from_millis(1));
     }
-    read()
 }
 
 pub fn id(pid: u32) -> Option<Pid> {
