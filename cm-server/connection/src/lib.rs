@@ -60,7 +60,7 @@ impl State {
     pub fn concerns_peer(self) -> bool {
         use State::*;
         self.holds_queue_pairs()
-            || matches!(self, RequestSent | DisconnectSent | DisconnectReceived)
+            || matches!(self, RequestSent | ReplyWithdrawn | DisconnectSent | DisconnectReceived)
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{connection_manager, explanations, text};
 /// How long a command may take to end by itself once it has lost its peer or its fabric.
 pub const GRACE: Duration = Duration::from_secs(5);
 const TIME_TO_OBEY_SIGTERM: Duration = Duration::from_secs(2);
-const TIME_TO_DISCONNECT: Duration = Duration::from_secs(2);
+const TIME_TO_DISCONNECT: Duration = Duration::from_secs(5);
 const LONG_SLEEP: Duration = Duration::from_secs(3600);
 const SHORT_SLEEP: Duration = Duration::from_millis(20);
 
@@ -117,12 +117,15 @@ impl Session {
     }
 
     /// A peer on another machine would wait for ever for a disconnect that went with the fabric.
+    /// A signal ends the wait.
     fn wait_for_disconnects(&mut self) {
         let deadline = Instant::now() + TIME_TO_DISCONNECT;
         while Instant::now() < deadline
             && connection_manager::ask(self.location(), IsQuiet) == Some(false)
         {
-            self.sleep(SHORT_SLEEP);
+            if self.signals.wait(SHORT_SLEEP).is_some() {
+                return;
+            }
         }
     }
 

@@ -75,7 +75,8 @@ impl QueuePair {
         self.0.raw.kind()
     }
 
-    /// A clone of the result does not keep the queue pair from being destroyed.
+    /// A clone of the result does not keep the queue pair from being destroyed. After a reset
+    /// through it, the keys of discarded binds are put right only by this queue pair's next post.
     pub fn raw(&self) -> &raw::QueuePair {
         &self.0.raw
     }
