@@ -69,18 +69,21 @@ impl Doorbell {
         self.page.is_watched.word.load(SeqCst) != 0
     }
 
-    /// Waits until the engines have acted on every ring of this bell. They may be kept busy by
-    /// others, so it gives up after a second.
+    /// Waits until the engines have acted on every ring of this bell. Others may keep an engine busy
+    /// for ever, so once the bell has been heard, it waits only a second.
     pub fn settle(&self) {
-        let deadline = Instant::now() + Duration::from_secs(1);
-        let wait_while = |is_pending: &dyn Fn() -> bool| {
+        let after = |seconds| Instant::now() + Duration::from_secs(seconds);
+        let wait_while = |deadline: Instant, is_pending: &dyn Fn() -> bool| {
             while is_pending() && Instant::now() < deadline {
                 self.idle();
                 thread::sleep(Duration::from_micros(50));
             }
         };
-        wait_while(&|| !self.page.slots.is_empty());
-        self.board.desks.iter().for_each(|desk| wait_while(&|| desk.busy.load(Acquire) != 0));
+        wait_while(after(10), &|| !self.page.slots.is_empty());
+        let deadline = after(1);
+        for desk in &self.board.desks {
+            wait_while(deadline, &|| desk.busy.load(Acquire) != 0);
+        }
     }
 
     #[inline]

@@ -142,6 +142,8 @@ impl Runner<'_> {
         self.worker.keep_time(now);
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_INTERVAL;
+            // A client that finds its bell heard and no engine busy takes its work for done.
+            self.desk.busy.store(1, Relaxed);
             let (world, agenda) = (self.worker.crew.share(), &mut self.worker.tools.bench.agenda);
             world.clients.iter().for_each(|client| client.hear(|slot| agenda.add(slot)));
             lock(&world.unannounced)
