@@ -79,6 +79,14 @@ impl Sandbox {
         path.to_str().unwrap().to_owned()
     }
 
+    /// Makes a file that can be run. Were this process to write it, another test's `fork` could
+    /// keep it busy.
+    #[track_caller]
+    pub fn write_program(&self, name: &str, content: impl AsRef<[u8]>) {
+        let draft = self.write(&format!("{name}.draft"), content);
+        self.program(["install", "-m", "755", &draft, name]).succeeds();
+    }
+
     /// Compiles a C program, with flags such as `-libverbs`, and returns its path.
     #[track_caller]
     pub fn compile(&self, name: &str, source: &str, flags: impl Words) -> String {

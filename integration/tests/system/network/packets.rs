@@ -2,31 +2,31 @@
 
 use super::*;
 
-#[test]
-fn each_crc_is_right_for_the_identification_that_linux_gives() {
+/// Runs `test` on both machines, with a sniffer on the first. The second's kernel segments before
+/// the link.
+fn sniffed(test: &str) -> Program {
     let sandbox = Sandbox::new();
     let sniffer = python(&sandbox, include_str!("sniffer.py"));
-    // Unreliable, so that nothing is sent twice; and the kernel segments before the link.
-    let test = "ibv_uc_pingpong -g 1 -e -n 1 -s 8192";
     let server = format!("{sniffer} softib exec host1 -- {test}");
     let client = format!("ip link set wire2 gso_max_segs 1\n{test} {SERVER}");
-    let output = two_machines(&sandbox, 18515, &server, &client).succeeds();
-    output.prints("identifications: 0 1 2 3 4 5 6 7\n");
+    two_machines(&sandbox, 18515, &server, &client)
+}
+
+#[test]
+fn each_crc_is_right_for_the_identification_that_linux_gives() {
+    // Unreliable, so that nothing is sent twice.
+    let test = "ibv_uc_pingpong -g 1 -e -n 1 -s 8192";
+    sniffed(test).succeeds().prints("identifications: 0 1 2 3 4 5 6 7\n");
 
     // Under a capture, each packet goes by itself.
-    let run = two_machines(&sandbox, 18515, &server, &client);
-    let output = run.env("CLIENT_OPTIONS", "--capture packets.pcap").succeeds();
+    let output = sniffed(test).env("CLIENT_OPTIONS", "--capture packets.pcap").succeeds();
     output.prints("identifications: 0 0 0 0 0 0 0 0\n");
 }
 
 #[test]
 fn packets_have_their_address_handle_s_traffic_class() {
-    let sandbox = Sandbox::new();
-    let sniffer = python(&sandbox, include_str!("sniffer.py"));
     let test = "ib_send_lat -F -x 1 -c UC -n 5 -s 3000 --tclass 104";
-    let server = format!("{sniffer} softib exec host1 -- {test}");
-    let client = format!("ip link set wire2 gso_max_segs 1\n{test} {SERVER}");
-    two_machines(&sandbox, 18515, &server, &client).succeeds().prints("traffic classes: 104\n");
+    sniffed(test).succeeds().prints("traffic classes: 104\n");
 }
 
 #[test]

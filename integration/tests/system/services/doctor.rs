@@ -5,6 +5,10 @@ fn verdict<'a>(checks: &'a [Value], name: &str) -> &'a Value {
     &checks.iter().find(|check| check["check"] == name).unwrap()["verdict"]
 }
 
+fn with_own_mounts(script: &str) -> Program {
+    Sandbox::new().program(["unshare", "-Urm", "sh", "-ec", script])
+}
+
 #[test]
 fn a_machine_that_runs_the_tests_has_no_problem() {
     let checks: Vec<Value> = Sandbox::new().softib("doctor --json ibv_devinfo").succeeds().json();
@@ -28,7 +32,7 @@ fn a_directory_that_forbids_execution_is_passed_over_or_pointed_out() {
         if softib doctor; then exit 1; fi
         trap 'softib down' EXIT
         softib up; softib exec host1 -- true";
-    let output = Sandbox::new().program(["unshare", "-Urm", "sh", "-ec", script]).succeeds();
+    let output = with_own_mounts(script).succeeds();
     output.prints("softib0").prints("inert is mounted noexec").says("inert is mounted noexec");
 }
 
@@ -52,15 +56,13 @@ fn a_program_that_gains_privileges_or_has_32_bits_is_pointed_out() {
     // A bare ELF header: 32 bits, little-endian, version 1.
     let mut header = b"\x7fELF\x01\x01\x01".to_vec();
     header.resize(52, 0);
-    sandbox.write("header", header);
-    sandbox.program("install -m 755 header narrow").succeeds();
+    sandbox.write_program("narrow", header);
     sandbox.softib("doctor ./narrow").fails().prints("./narrow is a 32-bit program");
 }
 
 /// Runs `script` while an empty file system hides `directory`.
 fn with_hidden(directory: &str, script: &str) -> Program {
-    let script = format!("mount -t tmpfs none {directory}\n{script}");
-    Sandbox::new().program(["unshare", "-Urm", "sh", "-ec", &script])
+    with_own_mounts(&format!("mount -t tmpfs none {directory}\n{script}"))
 }
 
 #[test]

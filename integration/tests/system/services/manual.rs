@@ -62,9 +62,7 @@ fn the_rehearsal_goes_as_it_says() {
     let script = on_the_cluster.collect::<Vec<_>>().join("\n");
     sandbox.softib("run --isolate --topology fat-tree:48 -- sh -ec").arg(script).succeeds();
     sandbox.write("plan.toml", page.split("```").nth(1).unwrap().trim_start_matches("toml"));
-    // Were this process to write the program, another test's `fork` could keep it busy.
-    sandbox.write("job.txt", "#!/bin/sh\nibv_devinfo\n");
-    sandbox.program("install -m 755 job.txt job.sh").succeeds();
+    sandbox.write_program("job.sh", "#!/bin/sh\nibv_devinfo\n");
     for command in commands(&page) {
         let mut running = sandbox.softib(&command).spawn();
         if command.ends_with("--follow") {
